@@ -85,5 +85,13 @@ class Backend(Protocol):
     ) -> Array:
         """(n_rows, output.width) float64, where the table is."""
 
+    def bind_row(
+        self, forest: PackedForest, row: np.ndarray, output: Output
+    ) -> Callable[[np.ndarray], np.ndarray] | None:
+        """A quicker `predict`, if there is one, for host arrays of one row and of this type.
+
+        It outlives this call of the user's, and serves one thread at a time.
+        """
+
     def explain(self, paths: Paths, table: Table) -> Array:
         """(n_rows, *paths.row_shape) float64 Shapley values, where the table is."""

@@ -49,8 +49,8 @@ def _encode_numbers(labels: np.ndarray, rows: np.ndarray | None) -> tuple[np.nda
     low, high = int(labels.min()), int(labels.max())
     if high - low >= _COUNTABLE_SPAN or max(high, -low) >= 2**62:
         return np.unique(labels, return_inverse=True)
-    codes = labels.astype(np.int64)
-    codes -= low
-    present = np.bincount(codes) > 0
+    codes, present = np.empty(len(labels), np.uint16), np.zeros(high - low + 1, bool)
+    np.subtract(labels, low, out=codes, dtype=np.int64, casting="unsafe")
+    present[codes] = True
     classes = (np.flatnonzero(present) + low).astype(labels.dtype)
     return classes, (np.cumsum(present) - 1.0)[codes]

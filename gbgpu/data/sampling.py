@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from gbgpu.records.data import Cuts, Table
 _SAMPLE_CELLS = 2**25
 _MIN_SAMPLE_ROWS, MAX_SAMPLE_ROWS = 2**15, 2**17
 _GROUP_CELLS = 2**20  # sorted by one thread at a time
+_GATHERED_CELLS = 2**16  # transposed while they are in cache
 _WIDE_FEATURES = 512
 
 
@@ -88,9 +90,9 @@ def find_cuts(
     )
 
 
-def _sortable(values: np.ndarray) -> np.ndarray:
-    """A contiguous copy. NumPy sorts wider types faster."""
-    return np.array(values, np.float32 if values.itemsize < 4 else None, order="C")
+def _sortable(dtype: np.dtype) -> np.dtype:
+    """NumPy sorts wider types faster."""
+    return np.dtype(np.float32) if dtype.itemsize < 4 else dtype
 
 
 def _dense_edges(
@@ -103,14 +105,29 @@ def _dense_edges(
             groups.append((first + start, block[:, start : start + width]))
         first += block.shape[1]
 
-    def group_edges(group: tuple[int, Array]) -> list[Edges]:
-        first, block = group
-        columns = _sortable(to_host(block if sample.rows is None else block[sample.rows]).T)
-        columns.sort()
-        return [rule.edges(column, has_missing[i]) for i, column in enumerate(columns, first)]
-
     # Threads other than the caller's would not be on the caller's GPU stream.
-    if sample.on_device or sample.n_rows * sample.n_features <= _GROUP_CELLS:
+    is_serial = sample.on_device or sample.n_rows * sample.n_features <= _GROUP_CELLS
+    step = sample.n_rows if sample.on_device else max(1, _GATHERED_CELLS // width)
+    # What a thread allocates stays in an arena of its own, where the fit cannot use it again.
+    rooms: SimpleQueue[np.ndarray] = SimpleQueue()
+    widest = max(block.shape[1] * _sortable(block.dtype).itemsize for _, block in groups)
+    for _ in range(1 if is_serial else n_threads):
+        rooms.put(np.empty(widest * sample.n_rows, np.uint8))
+
+    def group_edges(group: tuple[int, Array]) -> list[Edges]:
+        (first, block), room = group, rooms.get()
+        try:
+            columns = np.ndarray((block.shape[1], sample.n_rows), _sortable(block.dtype), room.data)
+            for start in range(0, sample.n_rows, step):
+                part = slice(start, start + step)
+                rows = part if sample.rows is None else sample.rows[part]
+                columns[:, part] = to_host(block[rows]).T
+            columns.sort()
+            return [rule.edges(column, has_missing[i]) for i, column in enumerate(columns, first)]
+        finally:
+            rooms.put(room)
+
+    if is_serial:
         return [edges for group in groups for edges in group_edges(group)]
     with ThreadPoolExecutor(n_threads) as pool:
         return [edges for found in pool.map(group_edges, groups) for edges in found]
@@ -119,7 +136,7 @@ def _dense_edges(
 def _sparse_edges(sample: Any, rule: EdgeRule, has_missing: np.ndarray) -> list[Edges]:
     """The edges that the dense matrix would get."""
     by_column = sample.tocsc()
-    values = _sortable(by_column.data)
+    values = by_column.data.astype(_sortable(by_column.dtype))
 
     # Columns of counts and flags repeat one another, most of all the empty ones.
     @lru_cache(4096)

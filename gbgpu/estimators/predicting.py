@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from sklearn.exceptions import NotFittedError
 
 from gbgpu.backends.protocol import Backend
@@ -39,7 +40,8 @@ class Predicting(Params):
         return self._predictor.open_backend(self, optional_gpu=self._unpickled)
 
     def _predictor_for(self, X: Any) -> Predictor:
-        self._fitted_model()
+        if not hasattr(self, "_predictor"):
+            self._fitted_model()
         if isinstance(X, Dataset):
             raise TypeError("A Dataset holds bins and is only for fit: predict from X itself.")
         return self._predictor
@@ -47,6 +49,10 @@ class Predicting(Params):
     def _predict(self, X: Any, offset: Any, linked: bool) -> Array:
         predictor = self._predictor_for(X)
         output = predictor.linked if linked else predictor.raw
+        if type(X) is np.ndarray and offset is None:
+            result = predictor.predict_again(self, X, output)
+            if result is not None:
+                return result
         return predictor.predict(self._prediction_backend, X, offset, output)
 
     def _stages(self, X: Any, offset: Any, linked: bool) -> Iterator[Array]:

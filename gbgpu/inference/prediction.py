@@ -20,6 +20,11 @@ from gbgpu.records.modes import IDENTITY, LEAVES
 from gbgpu.records.packed import Output
 
 
+def _layout(X: Any, offset: Any) -> tuple:
+    is_array = type(X) is np.ndarray and offset is None
+    return (X.dtype, X.shape[1:], X.flags.aligned) if is_array else ()
+
+
 class Predictor:
     """Input is checked before `open_backend` is called. Results are on the GPU if X is."""
 
@@ -33,30 +38,52 @@ class Predictor:
         # The layouts of the arrays that have passed every check and were read as they are.
         self._plain: set[tuple] = set()
         self._running: tuple[Any, Any, dict[str, Any]] | None = None
+        # For such arrays of one row, by type, shape and output: those that no thread is using.
+        self._idle: dict[tuple, list[Callable[[np.ndarray], np.ndarray]]] = {}
 
     def open_backend(self, params: Params, optional_gpu: bool) -> Backend:
         """The parameters' valid values are immutable, so each is checked once."""
         known = self._running
         if known is None or known[0] is not params.backend or known[1] is not params.n_jobs:
+            self._idle = {}
             known = self._running = params.backend, params.n_jobs, backend_params(params)
         return choose_backend(known[2]["backend"], known[2]["n_jobs"], optional_gpu=optional_gpu)
 
+    def predict_again(self, params: Params, X: np.ndarray, output: Output) -> np.ndarray | None:
+        """The answer for one row, if `predict` has bound a way to it under these parameters."""
+        known = self._running
+        if known is None or known[0] is not params.backend or known[1] is not params.n_jobs:
+            return None
+        try:
+            idle = self._idle[X.dtype, X.shape, output]
+            predict = idle.pop()
+        except LookupError:
+            return None
+        result = predict(X)
+        idle.append(predict)
+        return result
+
     def _read(self, X: Any, offset: Any) -> tuple[Table, np.ndarray | None]:
-        is_array = type(X) is np.ndarray and offset is None
-        layout = (X.dtype, X.shape[1:], X.flags.aligned) if is_array else ()
+        layout = _layout(X, offset)
         if layout in self._plain:
             return Table((X,)), None
         table, offset = read_for_model(self._model, X, offset)
-        if is_array and offset is None and table.blocks[0] is X:
+        if layout and offset is None and table.blocks[0] is X:
             self._plain.add(layout)
         return table, read_offsets(offset, table.n_rows, self._task)
 
     def predict(
         self, open_backend: Callable[[], Backend], X: Any, offset: Any, output: Output
     ) -> Array:
+        is_known = _layout(X, offset) in self._plain
         table, offsets = self._read(X, offset)
         backend = open_backend()
         with backend.running():
+            if is_known and len(X) == 1 and output.link != LEAVES:
+                if predict := backend.bind_row(self._packed, X, output):
+                    result = predict(X)
+                    self._idle.setdefault((X.dtype, X.shape, output), []).append(predict)
+                    return result
             return backend.predict(self._packed, table, offsets, output)
 
     def leaves(self, open_backend: Callable[[], Backend], X: Any) -> Array:

@@ -17,6 +17,7 @@ from gbgpu.training.problem import Problem
 
 ALWAYS_WIDE_ROWS = 10_000  # on small tables rounding noise would decide splits
 LOG_BYTES = 2**25
+_HOST_LOG_BYTES = 2**18  # reading it makes no device wait
 _ROUND_COPIES = 16  # a node's record, sums and searches, and room to spare
 _LEAST_HISTOGRAMS = 4
 _MAX_LEAF_BITS = 50  # the range of `nearest_integer`
@@ -46,9 +47,10 @@ def _round_bytes(problem: Problem) -> int:
     return 2 * problem.tree_limits()[1] * (shape.n_trees * NODE.itemsize + 8 * shape.n_outputs)
 
 
-def _logged_rounds(problem: Problem) -> int:
+def _logged_rounds(problem: Problem, on_host: bool = False) -> int:
     n_rounds = problem.params["n_estimators"] - problem.first_round
-    return max(1, min(n_rounds, LOG_BYTES // _round_bytes(problem)))
+    n_bytes = min(LOG_BYTES, _HOST_LOG_BYTES) if on_host else LOG_BYTES
+    return max(1, min(n_rounds, n_bytes // _round_bytes(problem)))
 
 
 def _node_bytes(problem: Problem) -> int:
@@ -112,5 +114,5 @@ def make_plan(problem: Problem, features: FeatureRules, backend: Backend) -> Pla
         n_slots=min(slots, slot_limit),
         slots_suffice=slots <= slot_limit,
         wave_size=min(jobs, wave_limit),
-        logged_rounds=_logged_rounds(problem),
+        logged_rounds=_logged_rounds(problem, on_host=backend.arrays is np),
     )

@@ -1,6 +1,7 @@
 """The `numpy` backend's side of the protocol."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -15,7 +16,7 @@ from gbgpu.backends.cpu.binder import CpuBinder
 from gbgpu.backends.cpu.compiler import Kernel
 from gbgpu.backends.cpu.explaining import explain_rows
 from gbgpu.backends.cpu.passes import RowPass
-from gbgpu.backends.cpu.predicting import predict_rows
+from gbgpu.backends.cpu.predicting import RowPredictor, predict_rows
 from gbgpu.backends.cpu.stream import Stream, prepare
 from gbgpu.backends.host_memory import aligned_zeros, free_host_bytes, shortage
 from gbgpu.backends.protocol import Binder
@@ -129,6 +130,11 @@ class CpuBackend:
         if not table.is_sparse:
             return predict_rows(self, forest, output, table, offsets)
         return in_pieces(partial(predict_rows, self, forest, output), table, offsets, CHUNK_BYTES)
+
+    def bind_row(
+        self, forest: PackedForest, row: np.ndarray, output: Output
+    ) -> Callable[[np.ndarray], np.ndarray]:
+        return RowPredictor(self, forest, output, row).predict
 
     def explain(self, paths: Paths, table: Table) -> Array:
         return explain_rows(self, paths, table)

@@ -63,11 +63,9 @@ class RowPass:
         self._write_places = _writer(places, places.size)
         with backend.stopwatch.phase("compiling"):
             compiled = compile_kernel(kernel, self._shared.layout, self._part.layout, None)
-        self._call = _DIRECT(compiled.address)
-        self._pointers = [
-            ctypes.c_void_p(address)
-            for address in (address_of(self._shared.words), address_of(self._part.words), 0, 0)
-        ]
+        addresses = address_of(self._shared.words), address_of(self._part.words), 0, 0
+        # Runs the first task of the last chunk, whose arrays must still be alive.
+        self.first_task = partial(_DIRECT(compiled.address), *map(ctypes.c_void_p, addresses))
 
     def run(self, backend: "CpuBackend", table: Table, *matrices: np.ndarray) -> None:
         """The matrices are contiguous and float64."""
@@ -109,4 +107,4 @@ class RowPass:
             n_tasks = -(-n_rows // self._task_rows)
             backend.launch(self._kernel, self._shared, self._part, n_tasks, blocks, matrices)
         elif n_rows:
-            self._call(*self._pointers)
+            self.first_task()

@@ -45,6 +45,26 @@ def predict_rows(
     return driver.adopt(result) if table.on_device else result
 
 
+class RowPredictor:
+    """Predicts rows like `row`, for one caller at a time.
+
+    Copying a row in and its answer out costs less than telling the kernel where they are.
+    """
+
+    def __init__(
+        self, backend: "CpuBackend", forest: PackedForest, output: Output, row: np.ndarray
+    ) -> None:
+        self._row, self._result = np.array(row), np.empty((1, output.width))
+        table = Table((self._row,))
+        self._pass = _bind(backend, forest, table, output.link, many_rows=False, n_threads=1)
+        self._pass.run(backend, table, self._result, _NO_OFFSETS)
+
+    def predict(self, row: np.ndarray) -> np.ndarray:
+        self._row[...] = row
+        self._pass.first_task()
+        return self._result.copy()
+
+
 def _bind(
     backend: "CpuBackend",
     forest: PackedForest,
