@@ -29,18 +29,24 @@ __device__ __forceinline__ int lane_bits_for(int width) {
 }
 
 // With SUMS it adds to the first two planes, from `pairs` if WIDE. With COUNTS it adds to `counts`.
+// `width` counts the features in this tile and those after it.
 template <bool SUMS, bool WIDE, bool COUNTS>
 __device__ __forceinline__ void add_run(
     Atomic<i32>* table, Atomic<i32>* counts, const i64* entries, int n_entries, const u64* tile,
-    int lane_bits, const i64* pairs, const Scale* scale, Pass pass)
+    int width, const i64* pairs, const Scale* scale, Pass pass)
 {
     constexpr int IN_FLIGHT = WIDE ? ROWS_IN_FLIGHT / 2 : ROWS_IN_FLIGHT;
     const int quarter = threadIdx.x % WORDS_PER_ROW, turn = lane_index() / WORDS_PER_ROW;
+    const int lane_bits = lane_bits_for(width), word_index = quarter & ((1 << lane_bits) - 1);
+    // A lane with only padding sits out. One with some adds it: the assembler would branch round
+    // each conditional atomic, and the warp would issue just as many.
+    const bool sits_out = word_index * BINS_PER_LANE >= width;
     // A warp takes consecutive rows, so that only one warp of the block runs past the end.
     const int gap = WARP >> lane_bits, stride = IN_FLIGHT * (blockDim.x >> lane_bits);
     const int start = threadIdx.x / WARP * IN_FLIGHT * gap + (lane_index() >> lane_bits);
-    tile += quarter & ((1 << lane_bits) - 1);
-    for (int first = start; first < n_entries; first += stride) {
+    const u32 order = (0x3210 + 0x1111 * turn) & 0x7777;  // four of eight bytes, from byte `turn`
+    tile += word_index;
+    for (int first = sits_out ? MAX_RUN_ROWS : start; first < n_entries; first += stride) {
         // Past the end, a lane adds zeros for row 0. A branch there would let the compiler delay
         // each load until the atomics before it were done.
         i64 entry[IN_FLIGHT], pair[IN_FLIGHT];
@@ -61,12 +67,12 @@ __device__ __forceinline__ void add_run(
                                           : entry_values(entry[i]);
             const i32 gradient = WIDE ? present * digit(values.first, pass) : (i32)values.first;
             const i32 hessian = WIDE ? present * digit(values.second, pass) : (i32)values.second;
-            const u64 bins = word[i] >> (8 * turn) | word[i] << (-8 * turn & 63);
+            const u32 low = (u32)word[i], high = (u32)(word[i] >> 32);
+            const u32 bins[2] = {__byte_perm(low, high, order), __byte_perm(high, low, order)};
 #pragma unroll
             for (int step = 0; step < BINS_PER_LANE; ++step) {
                 constexpr u32 LOW_BYTE_ONLY = 0x4440;  // plus which byte
-                const u32 half = (u32)(bins >> step / 4 * 32);
-                const u32 bin = __byte_perm(half, 0, LOW_BYTE_ONLY + step % 4);
+                const u32 bin = __byte_perm(bins[step / 4], 0, LOW_BYTE_ONLY + step % 4);
                 const int feature = quarter * BINS_PER_LANE + (turn + step) % BINS_PER_LANE;
                 const int cell = bin * TILE_WIDTH + feature;
                 if (SUMS) table[cell].add(gradient);
@@ -158,7 +164,7 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS) build_histograms(
         const int tile = copy / n_tree_lanes, tree_lane = copy % n_tree_lanes;
         const int index = node_of(job), series = (int)first_lane + nodes[index].tree + tree_lane;
         const int histogram = job * n_tree_lanes + tree_lane;
-        const int lane_bits = lane_bits_for((int)n_tile_features - tile * TILE_WIDTH);
+        const int width = (int)n_tile_features - tile * TILE_WIDTH;
         const i64* node_entries = entries + entries_start(nodes[index], n_trees, n_rows) +
                                   segments[2 * (i64)index + BEGIN].get();
         const u64* words = (const u64*)(round_tiles + tile * n_rows * TILE_WIDTH);
@@ -178,13 +184,13 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS) build_histograms(
                 const i64* its_pairs = pairs + series * n_rows;
                 const Scale* scale = scales + series;
 #define ADD_RUN(...) \
-    add_run<__VA_ARGS__>(table, counts, run, length, words, lane_bits, its_pairs, scale, pass)
+    add_run<__VA_ARGS__>(table, counts, run, length, words, width, its_pairs, scale, pass)
                 if (!counting && pass == NARROW) ADD_RUN(true, false, false);
                 else if (!counting) ADD_RUN(true, true, false);
                 else if (COUNTS_APART) ADD_RUN(false, false, true);
                 else if (pass == NARROW) ADD_RUN(true, false, true);
                 else ADD_RUN(true, true, true);
-                const int byte = flushed_bank() & ((BINS_PER_LANE << lane_bits) - 1);
+                const int byte = flushed_bank() & ((BINS_PER_LANE << lane_bits_for(width)) - 1);
                 const i64 offset = offset_at(tile * TILE_WIDTH + byte);
                 __syncthreads();
                 const int first_channel = pass == ONLY_COUNT ? COUNT : 0;

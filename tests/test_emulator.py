@@ -92,7 +92,7 @@ def test_atomics_and_their_bank_conflicts_are_counted(emulator, run, gap, n_lane
     run("add_to_banks", 3, 64, *arguments, shared=4096)
     waiting = sum(n - len({lane * gap % 32 for lane in range(n)}) for n in (n_lanes, 32))
     n_warps = 3 * 2
-    assert emulator.log[-1].atomics == (n_warps * (n_lanes + 32), n_warps * 32, n_warps * waiting)
+    assert emulator.log[-1].atomics == tuple(n_warps * n for n in (n_lanes + 32, 32, waiting, 2))
 
 
 def test_fresh_memory_holds_poison(emulator, run):

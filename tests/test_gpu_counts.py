@@ -78,17 +78,30 @@ def bins_of(kind, n_rows, n_features):
 @counting
 @pytest.mark.parametrize("kind", ["random", "constant", "multiples of 32", "diagonals"])
 @pytest.mark.parametrize(
-    ("n_rows", "n_features", "padded"),
-    [(1024, 32, 32), (1001, 28, 32), (771, 3, 8), (1283, 13, 16), (301, 41, 48), (5, 17, 32)],
+    ("n_rows", "n_features", "added", "issued"),
+    [
+        (1024, 32, 32, 32),
+        (1001, 28, 32, 32),
+        (771, 3, 8, 8),
+        (1283, 13, 16, 16),
+        (301, 41, 48, 48),
+        (5, 17, 24, 32),
+        (1024, 24, 24, 32),
+        (1001, 54, 56, 64),
+    ],
 )
-def test_histograms_take_two_atomics_a_byte_and_no_bank_twice(
-    emulator, kind, n_rows, n_features, padded
+def test_histograms_take_two_atomics_a_byte_of_each_used_word_and_no_bank_twice(
+    emulator, kind, n_rows, n_features, added, issued
 ):
     counts = counted(emulator, bins_of(kind, n_rows, n_features))
     assert (counts.histogram_rows, counts.bank_conflicts) == (n_rows, 0)
     # In each tile, one warp may add zeros for three of its four steps of eight bins to a lane.
-    past_the_end = -(-n_features // 32) * 3 * 8 * 32
-    assert 2 * n_features * n_rows <= counts.shared_atomics <= 2 * (padded * n_rows + past_the_end)
+    past_the_end = 0 if n_rows == 1024 else -(-n_features // 32) * 3 * 8 * 32
+    assert 2 * n_features * n_rows <= counts.shared_atomics <= 2 * (added * n_rows + past_the_end)
+    # A warp's last instructions may also have lanes that are beyond the last row.
+    last_warp = 0 if n_rows == 1024 else -(-n_features // 32) * 4 * 8 * 32
+    assert counts.shared_atomics <= 32 * counts.shared_instructions
+    assert 32 * counts.shared_instructions <= 2 * (issued * n_rows + last_warp)
 
 
 @counting
@@ -175,7 +188,7 @@ def test_shap_is_one_launch_without_atomics_and_four_blocks_fit_at_depth_8(emula
     emulator.reset()
     getattr(model, method)(X)
     (launch,) = (entry for entry in emulator.log if entry.kind == "launch")
-    assert (emulator.count("read"), launch.atomics) == (1, (0, 0, 0))
+    assert (emulator.count("read"), launch.atomics) == (1, (0, 0, 0, 0))
     assert 0 < 4 * (launch.shared_bytes + 1024) <= H100.resident_shared_bytes
 
 

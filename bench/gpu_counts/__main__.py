@@ -12,6 +12,7 @@ from bench.workloads import WORKLOADS, Workload
 from gbgpu.backends.cuda import tuning
 
 _ROWS = 20_000  # enough for 16-bit gradients
+_WARP = 32
 _SAMPLED = {"subsample": 0.8, "colsample_bynode": 0.8, "eval_metric": "log_loss"}
 
 
@@ -31,6 +32,7 @@ def _round_rows() -> Iterator[Row]:
         with emulator(counts_atomics=True) as stand_in:
             counts = count_workload(stand_in, workload)
         n_values = counts.histogram_rows * workload.features * (workload.density or 1)
+        issued = round(_WARP * counts.shared_instructions / n_values, 2)
         yield {
             "Workload": name,
             "Waits": counts.waits,
@@ -40,7 +42,8 @@ def _round_rows() -> Iterator[Row]:
             "Uploads": counts.uploads,
             "Shared atomics per value": round(counts.shared_atomics / n_values, 2),
             "Global atomics per value": round(counts.global_atomics / n_values, 2),
-            # The emulator only estimates them where atomics are conditional.
+            # The emulator only estimates these two where atomics are conditional.
+            "Shared atomic instructions per 32 values": None if workload.density else issued,
             "Bank conflicts": None if workload.density else counts.bank_conflicts,
         }
 

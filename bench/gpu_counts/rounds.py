@@ -22,7 +22,8 @@ class Counts(NamedTuple):
     allocations: int
     uploads: int
     histogram_rows: int
-    shared_atomics: int
+    shared_atomics: int  # of threads
+    shared_instructions: int  # of warps, which is what takes time
     global_atomics: int
     bank_conflicts: int
 
@@ -58,6 +59,7 @@ def count_round(log: list[Any], model: Any) -> Counts:
         uploads=len(of_kind("upload")),
         histogram_rows=_histogram_rows(model, model.n_estimators - 2),
         shared_atomics=sum(each.in_shared for each in atomics),
+        shared_instructions=sum(each.shared_instructions for each in atomics),
         global_atomics=sum(each.in_global for each in atomics),
         bank_conflicts=sum(each.bank_conflicts for each in atomics),
     )

@@ -67,6 +67,7 @@ class AtomicCounts(NamedTuple):
     in_shared: int
     in_global: int
     bank_conflicts: int
+    shared_instructions: int
 
 
 def unavailable_reason():

@@ -42,7 +42,10 @@ void count_atomic(const void* address) {
         if (offset >= span.size) continue;
         auto& instructions = banks_taken[threadIdx.x / WARP_SIZE];
         const unsigned turn = n_since_barrier[threadIdx.x]++;
-        if (turn == instructions.size()) instructions.push_back(0);
+        if (turn == instructions.size()) {
+            instructions.push_back(0);
+            ++atomic_counts.shared_instructions;
+        }
         // Unlike loads, atomics on one word are not served together.
         const unsigned bank = 1u << offset / BANK_BYTES % N_BANKS;
         atomic_counts.bank_conflicts += (instructions[turn] & bank) != 0;

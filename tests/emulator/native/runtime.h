@@ -53,6 +53,7 @@ Span thread_storage_around(const char* address);
 struct AtomicCounts {
     Word in_shared, in_global;
     Word bank_conflicts;  // lanes that found their bank taken by another of the same instruction
+    Word shared_instructions;  // of whole warps, however few of their lanes take part
 };
 extern "C" AtomicCounts atomic_counts;
 extern "C" bool counts_atomics;
