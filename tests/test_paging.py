@@ -472,6 +472,9 @@ def test_only_a_small_prediction_leaves_memory_in_the_pool(emulator, monkeypatch
     X, y = data()
     model, pool = regressor().fit(X, y), emulator.get_default_memory_pool()
     model.set_params(backend="cuda").predict(X[:5])
-    assert (pool.used_bytes(), pool.total_bytes() > 0) == (0, True)
+    forest_bytes = pool.used_bytes()
+    assert pool.free_bytes() > 0
     model.predict(X)
-    assert pool.total_bytes() == 0
+    assert pool.total_bytes() == forest_bytes
+    del model
+    assert pool.used_bytes() == 0

@@ -38,18 +38,18 @@ _REMEMBERED_LAYOUTS = 8
 _keyed: WeakKeyDictionary[Cuts, dict[tuple, tuple[np.ndarray, np.ndarray]]] = WeakKeyDictionary()
 
 
-def describe(table: Table, blocks: Sequence[Array], cuts: Cuts) -> tuple[np.ndarray, np.ndarray]:
-    """A COLUMN for each feature of `cuts` in a chunk of the table, and the keys that they index."""
-    template, keys = describe_layout(table, cuts)
+def describe(table: Table, blocks: Sequence[Array], cuts: Cuts) -> np.ndarray:
+    """A COLUMN for each feature of `cuts` in a chunk of the table."""
+    template, _ = describe_layout(table, cuts)
     places = np.reshape(places_of(blocks), (-1, 3))[template["block"]]
     columns = template.copy()
     columns["address"] = places[:, 0] + template["place"] * places[:, 2]
     columns["stride"] = places[:, 1]
-    return columns, keys
+    return columns
 
 
 def describe_entries(table: Table, values: Array, cuts: Cuts) -> tuple[np.ndarray, np.ndarray]:
-    """As `describe`, for a sparse table: row i of every column is item i of the bytes `values`."""
+    """A sparse table's COLUMNs and keys: row i of every column is item i of the bytes `values`."""
     template, keys = describe_layout(table, cuts)
     columns = template.copy()
     columns["address"], columns["stride"] = address_of(values), columns["itemsize"]
@@ -69,7 +69,7 @@ def layout_of(table: Table) -> tuple:
 
 
 def describe_layout(table: Table, cuts: Cuts) -> tuple[np.ndarray, np.ndarray]:
-    """As `describe`, without the addresses and strides, for any table of this layout."""
+    """For any table of this layout: COLUMNs without addresses or strides, and their keys."""
     layout = layout_of(table)
     known = _keyed.setdefault(cuts, {})
     found = known.get(layout)

@@ -11,11 +11,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gbgpu.backends.buffers import Buffers
+from gbgpu.backends.columns import describe_layout
 from gbgpu.backends.cuda import driver, tuning
 from gbgpu.backends.cuda.binder import CudaBinder
 from gbgpu.backends.cuda.explaining import explain_rows
 from gbgpu.backends.cuda.launching import Launcher
 from gbgpu.backends.cuda.placement import Placement
+from gbgpu.backends.cuda.residence import forest_arrays
 from gbgpu.backends.cuda.staging import Staging
 from gbgpu.backends.cuda.variants import Variant
 from gbgpu.backends.layout import Layout, Need
@@ -109,6 +111,7 @@ class CudaBackend:
     def bin(self, table: Table, cuts: Cuts, page: Page, first_row: int, piece_bytes: int) -> None:
         has_missing = self.zeros((table.n_features,), np.int32)
         values = {"n_rows": page.n_rows, "tiles": page.tiles, "has_missing": has_missing}
+        values["keys"] = self._gpu.upload(describe_layout(table, cuts)[1])
         max_bytes = min(piece_bytes, tuning.CHUNK_BYTES)
         with closing(self._staging.dense_chunks(table, cuts, table.n_rows, max_bytes)) as chunks:
             for chunk in chunks:
@@ -133,7 +136,11 @@ class CudaBackend:
 
     def _answer(self, answer: Answer, table: Table, offsets: np.ndarray | None) -> Array:
         pooled = self._gpu.pool.total_bytes()
-        result = in_pieces(answer, table, offsets, tuning.CHUNK_BYTES)
+        try:
+            result = in_pieces(answer, table, offsets, tuning.CHUNK_BYTES)
+        finally:
+            if table.on_device:  # else reading the result has waited
+                self._gpu.wait()  # see residence.py
         if self._gpu.pool.total_bytes() - pooled > tuning.POOLED_BYTES:
             self._gpu.release_memory()
         return result
@@ -146,16 +153,10 @@ class CudaBackend:
         variant = Variant(
             spills=spill.size > 0, vectors=len(forest.vectors) > 0 and output.link != LEAVES
         )
-        shared: dict[str, Any] = prediction_entries(
-            self, self._rank_entries, table, forest.cuts
-        ) | {
-            "sets": self.upload(forest.sets),
-            "trees": self.upload(forest.trees),
+        shared: dict[str, Any] = {
+            **forest_arrays(self._gpu, forest, table),
+            **prediction_entries(self, self._rank_entries, table, forest.cuts),
             "n_trees": len(forest.trees),
-            "words": self.upload(forest.words),
-            "values": self.upload(forest.values),
-            "vectors": self.upload(forest.vectors),
-            "init_score": self.upload(forest.init_score),
             "n_outputs": len(forest.init_score),
             "has_offsets": offsets is not None,
             "width": width,

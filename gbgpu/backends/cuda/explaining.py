@@ -8,6 +8,7 @@ import numpy as np
 
 from gbgpu.backends.cuda import tuning
 from gbgpu.backends.cuda.driver import Geometry
+from gbgpu.backends.cuda.residence import path_arrays
 from gbgpu.backends.cuda.variants import Variant
 from gbgpu.backends.sparse import prediction_entries
 from gbgpu.records.arrays import Array
@@ -24,8 +25,8 @@ def explain_rows(backend: "CudaBackend", paths: Paths, table: Table) -> Array:
     geometry, memory = _working_memory(backend, paths, max_rows)
     variant = Variant(spills=geometry.shared_bytes == 0, vectors=len(paths.forest.vectors) > 0)
     shared: dict[str, Any] = {
+        **path_arrays(backend._gpu, paths, table),
         **prediction_entries(backend, backend._rank_entries, table, cuts),
-        **{name: backend.upload(array) for name, array in paths.arrays().items()},
         **memory,
         "n_outputs": len(paths.bias),
         "n_pairs": len(paths.partners.features),

@@ -25,10 +25,9 @@ class Staging:
         self._gpu, self._stopwatch, self._n_threads = gpu, stopwatch, n_threads
 
     def chunks(self, table: Table, cuts: Cuts, max_rows: int) -> Generator[dict[str, Any]]:
-        """Kernel arguments for each chunk. Queue its kernels before asking for the next."""
+        """Each chunk's kernel arguments but `keys`. Queue its kernels before taking the next."""
         if table.stays_sparse:  # its entries go up whole, so its chunks are only ranges of rows
-            empty = {"sources": np.zeros(0, COLUMN), "keys": np.zeros(0, np.int64)}
-            columns = {name: self._gpu.upload(array) for name, array in empty.items()}
+            columns = {"sources": self._gpu.upload(np.zeros(0, COLUMN))}
             for first_row in range(0, table.n_rows, max_rows):
                 rows = {
                     "first_row": first_row,
@@ -47,10 +46,8 @@ class Staging:
         source = table.chunks(step) if table.on_device else self._upload(table.chunks(step))
         with closing(source) as chunks:
             for first_row, blocks in chunks:
-                sources, keys = describe(table, blocks, cuts)
+                sources = describe(table, blocks, cuts)
                 # A copy from pageable memory may wait for the stream, so repeat none.
-                if uploaded is None:
-                    columns["keys"] = self._gpu.upload(keys)
                 if uploaded != sources.tobytes():
                     columns["sources"], uploaded = self._gpu.upload(sources), sources.tobytes()
                 yield columns | {"first_row": first_row, "chunk_rows": len(blocks[0])}
