@@ -64,6 +64,23 @@ def test_a_round_of_depth_8_keeps_to_its_counts(
     assert counts.bank_conflicts == 0
 
 
+@counting
+@pytest.mark.parametrize(("n_classes", "allocations"), [(2, 17), (4, 61)])
+@pytest.mark.parametrize(("others", "waits"), [([], 1), (["log_loss"], 2)])
+def test_auc_waits_once_for_all_classes(emulator, n_classes, allocations, others, waits):
+    X, y = base_data(400)
+    y = to_classes(y, n_classes)
+    params = UNSAMPLED | {"n_estimators": 3, "max_depth": 2, "eval_metric": ["auc", *others]}
+    on_gpu, on_cpu = (
+        classifier(backend, **params).fit(X, y, eval_set=(X[::2], y[::2]))
+        for backend in ("cuda", "numpy")
+    )
+    counts = count_round(emulator.log, on_gpu)
+    assert (counts.waits, counts.uploads) == (waits, 0)
+    assert counts.allocations <= allocations
+    np.testing.assert_equal(on_gpu.evals_result_, on_cpu.evals_result_)
+
+
 def bins_of(kind, n_rows, n_features):
     rows, features = np.indices((n_rows, n_features))
     return {

@@ -99,7 +99,8 @@ class Booster:
         workspace = self._workspace
         with self._backend.stopwatch.phase("boosting"):
             found = [each.queue(workspace) for each in self._evaluations]
-            sums = workspace.read_metric_sums()
+            has_sums = any(each.options is not None for each in self._problem.measures)
+            sums = workspace.read_metric_sums() if has_sums else np.zeros((len(found), 0))
         return {
             f"valid_{i}": each.finish(found[i], sums[i], workspace.n_dropped_bits(i))
             for i, each in enumerate(self._evaluations)

@@ -4,6 +4,7 @@ Weights are integers and rows of equal score share one point, so no order of row
 """
 
 from collections.abc import Callable, Iterator
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,9 @@ POINTS_PER_WORKER = 2**14
 
 
 def _share_outranked(positive: Array, negative: Array, begin: Array, end: Array) -> Array:
-    return (negative[begin] + negative[end]) / (2 * negative[-1:])
+    twice_below = negative[begin]
+    twice_below += negative[end]
+    return twice_below / (2 * negative[-1:])
 
 
 def _precision(positive: Array, negative: Array, begin: Array, end: Array) -> Array:
@@ -44,12 +47,12 @@ def mixed_outputs(targets: Targets) -> Iterator[tuple[int, np.ndarray]]:
             yield output, positive
 
 
-def _shared_area(curve: Callable, ranked: np.ndarray, before: list, comm: Comm) -> float:
+def _shared_area(curve: Callable, ranked: np.ndarray, before: np.ndarray, comm: Comm) -> float:
     """Scores between two of the workers' quantiles count as tied. Few distinct ones are exact."""
     distinct = np.unique(ranked)
     own = distinct[:: -max(1, len(distinct) // POINTS_PER_WORKER)]
     ends = np.searchsorted(ranked, np.unique(np.concatenate(comm.gather(own))), "right")
-    positive, negative = comm.add(np.array(before)[:, np.append(0, ends)].copy())
+    positive, negative = comm.add(before[:, np.append(0, ends)].copy())
     points = np.arange(len(ends))
     shares = np.rint(curve(positive, negative, points, points + 1) * np.diff(positive))
     return int(shares.astype(np.int64).sum()) / int(positive[-1])
@@ -59,19 +62,40 @@ def bind_curve(backend: Backend, curve: Callable, targets: Targets) -> Callable[
     """A function of (n_rows, n_outputs) scores: the mean area over outputs."""
     arrays: Any = backend.arrays
     weights = np.ones(len(targets.labels)) if targets.weights is None else targets.weights
-    whole = backend.upload(np.maximum(fixed_point(weights, targets.comm, 60)[0], 1))
-    outputs = [(output, backend.upload(flags)) for output, flags in mixed_outputs(targets)]
-    zero = backend.upload(np.zeros(1, np.int64))
+    weights = np.maximum(fixed_point(weights, targets.comm, 60)[0], 1)
+    whole, outputs, totals = backend.upload(weights), [], []
+    for output, flags in mixed_outputs(targets):
+        outputs.append((output, backend.upload(flags)))
+        totals.append(int(weights[flags].sum()))
 
-    def area(scores: Array, is_positive: Array) -> float:
+    def rank(scores: Array, is_positive: Array) -> tuple[Array, Array, Array]:
+        """In order: the scores, the positive rows' weights, and each kind's weight before each."""
         order = arrays.argsort(scores)
-        ranked, weight, chosen = scores[order], whole[order], is_positive[order]
-        own = weight * chosen
-        before = [arrays.concatenate([zero, arrays.cumsum(each)]) for each in (own, weight - own)]
-        if targets.comm.size > 1:
-            return _shared_area(curve, to_host(ranked), list(map(to_host, before)), targets.comm)
-        ties = [arrays.searchsorted(ranked, ranked, side) for side in ("left", "right")]
-        shares = arrays.rint(curve(*before, *ties) * own).astype(np.int64)
-        return int(shares.sum()) / int(own.sum())
+        other, before = whole[order], backend.empty((2, len(order) + 1), np.int64)
+        own = other * is_positive[order]
+        other -= own
+        before[:, 0] = 0
+        for kind, weight in enumerate((own, other)):
+            arrays.cumsum(weight, out=before[kind, 1:])
+        return scores[order], own, before
 
-    return lambda scores: sum(area(scores[:, i], flags) for i, flags in outputs) / len(outputs)
+    def credit(ranked: Array, own: Array, before: Array) -> Array:
+        """The area times the positive weight, in backend memory."""
+        ties = [arrays.searchsorted(ranked, ranked, side) for side in ("left", "right")]
+        shares = curve(before[0], before[1], *ties)
+        shares *= own
+        return arrays.rint(shares).astype(np.int64).sum()
+
+    def mean_area(scores: Array) -> float:
+        ranks = (rank(scores[:, output], flags) for output, flags in outputs)
+        if targets.comm.size > 1:
+            areas = [
+                _shared_area(curve, to_host(ranked), to_host(before), targets.comm)
+                for ranked, _, before in ranks
+            ]
+        else:
+            credits = to_host(arrays.stack(list(starmap(credit, ranks)))).tolist()
+            areas = [found / total for found, total in zip(credits, totals, strict=True)]
+        return sum(areas) / len(areas)
+
+    return mean_area

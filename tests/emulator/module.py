@@ -93,8 +93,14 @@ class Emulator:
             raise ValueError("kind can only be None or 'stable'")
         return self._run(np.argsort, values_of(a), axis, "stable")
 
-    def cumsum(self, a, axis=None):
-        return self._run(np.cumsum, values_of(a), axis)
+    def cumsum(self, a, axis=None, *, out=None):
+        if out is None:
+            return self._run(np.cumsum, values_of(a), axis)
+        if not out.flags.c_contiguous:
+            raise errors.EmulatorError("cumsum into a strided array would allocate.")
+        out._operate("cumsum")
+        np.cumsum(values_of(a), axis, out=out._values)
+        return out
 
     def searchsorted(self, a, v, side="left"):
         return self._run(np.searchsorted, values_of(a), values_of(v), side)
