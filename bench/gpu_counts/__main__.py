@@ -43,7 +43,7 @@ def _round_rows() -> Iterator[Row]:
             "Shared atomics per value": round(counts.shared_atomics / n_values, 2),
             "Global atomics per value": round(counts.global_atomics / n_values, 2),
             # The emulator only estimates these two where atomics are conditional.
-            "Shared atomic instructions per 32 values": None if workload.density else issued,
+            "Warp instructions per 32 values": None if workload.density else issued,
             "Bank conflicts": None if workload.density else counts.bank_conflicts,
         }
 
