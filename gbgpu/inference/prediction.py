@@ -79,12 +79,13 @@ class Predictor:
         table, offsets = self._read(X, offset)
         backend = open_backend()
         with backend.running():
-            if is_known and len(X) == 1 and output.link != LEAVES:
-                if predict := backend.bind_row(self._packed, X, output):
-                    result = predict(X)
-                    self._idle.setdefault((X.dtype, X.shape, output), []).append(predict)
-                    return result
-            return backend.predict(self._packed, table, offsets, output)
+            binds = is_known and len(X) == 1 and output.link != LEAVES
+            predict = backend.bind_row(self._packed, X, output) if binds else None
+            if predict is None:
+                return backend.predict(self._packed, table, offsets, output)
+        result = predict(X)
+        self._idle.setdefault((X.dtype, X.shape, output), []).append(predict)
+        return result
 
     def leaves(self, open_backend: Callable[[], Backend], X: Any) -> Array:
         offset = 0 if self._model.needs_offset else None

@@ -134,6 +134,9 @@ class CudaBackend:
     ) -> Array:
         return self._answer(partial(self._predict, forest, output), table, offsets)
 
+    def bind_row(self, forest: PackedForest, row: np.ndarray, output: Output) -> None:
+        """A row's copies and launch have to be queued anew each time."""
+
     def _answer(self, answer: Answer, table: Table, offsets: np.ndarray | None) -> Array:
         pooled = self._gpu.pool.total_bytes()
         try:
