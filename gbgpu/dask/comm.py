@@ -57,9 +57,10 @@ class DaskComm(Comm):
         self._puts, self._own, self._timeout = [each.put for each in actors], own, timeout
         self._step = 0
         self._sending: list[Any] = []
+        self._buffers = [np.empty(0, np.int64)] * 2
 
     def _exchange(self, outgoing: list[np.ndarray]) -> list[np.ndarray]:
-        """An array for each worker, and one from each. Those sent must not change afterwards."""
+        """An array for each worker, and one from each. Those sent must outlast the next exchange."""
         self._step += 1
         others = [rank for rank in range(self.size) if rank != self.rank]
         # Asking how a letter fared takes a turn of the event loop. One that fails leaves its
@@ -87,14 +88,27 @@ class DaskComm(Comm):
         found = self._exchange([letter] * self.size)
         return [item if i == self.rank else pickle.loads(each.data) for i, each in enumerate(found)]
 
+    def _packed(self, integers: np.ndarray) -> np.ndarray:
+        """A copy for the next exchange, of half the size if the values allow it, as in deep levels.
+
+        Two buffers take turns, because new memory costs more than the copy does. Every worker had
+        finished with the letters of the exchange before last when it sent its latest.
+        """
+        fits = _INT32.min <= integers.min(initial=0) and integers.max(initial=0) <= _INT32.max
+        if self._buffers[self._step % 2].size < integers.size:
+            self._buffers[self._step % 2] = np.empty(integers.size, np.int64)
+        buffer = self._buffers[self._step % 2].view(np.int32 if fits else np.int64)
+        buffer[: integers.size] = integers
+        return buffer[: integers.size]
+
     def add(self, integers: np.ndarray) -> np.ndarray:
         flat = integers.reshape(-1)
         if self.size > 2 and flat.nbytes > SLICED_BYTES:
-            found = self._exchange(list(map(_packed, np.array_split(flat, self.size))))
-            own = _packed(sum(found[1:], found[0].astype(np.int64)))
+            found = self._exchange(np.array_split(self._packed(flat), self.size))
+            own = self._packed(sum(found[1:], found[0].astype(np.int64)))
             np.concatenate(self._exchange([own] * self.size), out=flat)
         else:
-            for rank, other in enumerate(self._exchange([_packed(flat)] * self.size)):
+            for rank, other in enumerate(self._exchange([self._packed(flat)] * self.size)):
                 if rank != self.rank:
                     flat += other
         return flat.reshape(integers.shape)
@@ -105,9 +119,3 @@ class DaskComm(Comm):
             self.add(buffer)
         else:
             backend.write(buffer, self.add(backend.read(buffer)))
-
-
-def _packed(integers: np.ndarray) -> np.ndarray:
-    """A copy, of half the size if the values allow it, as they do in deep levels."""
-    fits = _INT32.min <= integers.min(initial=0) and integers.max(initial=0) <= _INT32.max
-    return integers.astype(np.int32 if fits else np.int64)
