@@ -14,7 +14,6 @@ from sklearn.exceptions import DataConversionWarning
 from gbgpu.data.numbers import as_array, as_floats
 from gbgpu.records.arrays import to_host
 from gbgpu.records.data import Task
-from gbgpu.records.modes import SORTED
 from gbgpu.rules import MAX_MAGNITUDE
 
 Rows = np.ndarray | None  # those that remain, if not all
@@ -91,7 +90,7 @@ def read_offsets(offset: Any, n_rows: int, task: Task, rows: Rows = None) -> np.
         return None
     offsets, shape = as_floats(as_array(offset, "offset"), "offset"), (n_rows, task.n_outputs)
     is_shared = offsets.shape in ((n_rows,), (n_rows, 1))
-    if is_shared and (task.n_outputs == 1 or task.link == SORTED):
+    if is_shared and task.takes_offsets(1):
         offsets = offsets.reshape(n_rows, 1)
     elif offsets.ndim and offsets.shape != shape:
         raise ValueError(

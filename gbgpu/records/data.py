@@ -10,6 +10,7 @@ import numpy as np
 
 from gbgpu.records.arrays import Array, on_device
 from gbgpu.records.comm import Comm, Share
+from gbgpu.records.modes import SORTED
 
 # 64-bit integers with NaT for a null, where float64 would lose digits. Only on the host.
 NULLABLE_INTEGER = np.dtype("m8[ns]")
@@ -171,6 +172,10 @@ class Task:
     n_columns: int = 1  # of y
     classes: np.ndarray | None = None  # with several columns, their positions
     ranks: bool = False
+
+    def takes_offsets(self, n_columns: int) -> bool:
+        """There may be none, or a column for each output. Quantiles may share one."""
+        return n_columns in (0, self.n_outputs) or (n_columns == 1 and self.link == SORTED)
 
 
 @dataclass(frozen=True)

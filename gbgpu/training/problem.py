@@ -16,7 +16,6 @@ from gbgpu.data.vectors import levels_to_the_user, naming
 from gbgpu.params import RANKING_LOSSES, as_list, is_default
 from gbgpu.records.data import Targets, Task
 from gbgpu.records.model import Model
-from gbgpu.records.modes import SORTED
 from gbgpu.records.plan import Shape
 from gbgpu.training import defaults
 from gbgpu.training.constraints import read_directions, read_groups
@@ -90,7 +89,7 @@ def pose(
         make_shape(params, task.n_outputs),
         [],
     )
-    if len(schema.offset_columns) not in (0, task.n_outputs, 1 if task.link == SORTED else 0):
+    if not task.takes_offsets(len(schema.offset_columns)):
         raise ValueError(
             f"offset_column must name {task.n_outputs} column(s), one for each output, but it "
             f"names {len(schema.offset_columns)}."
