@@ -116,5 +116,6 @@ def _estimator(model: Model) -> Estimator:
 
 
 def _running(estimator: Estimator, backend: str, n_jobs: int | None) -> Estimator:
-    backend_params(estimator.set_params(backend=backend, n_jobs=n_jobs))
+    estimator.backend, estimator.n_jobs = backend, n_jobs  # `set_params` inspects a signature
+    backend_params(estimator)
     return estimator

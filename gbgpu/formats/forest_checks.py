@@ -10,7 +10,7 @@ MAX_SCORE = 1e290  # no sum of such values overflows
 
 
 def check_forest(forest: Forest, schema: Schema, n_outputs: int) -> None:
-    tree, sizes = forest.tree_of_node, np.diff(forest.starts)
+    sizes = np.diff(forest.starts)
     require(sizes.max() <= MAX_TREE_NODES, f"a tree has more than {MAX_TREE_NODES} nodes")
     require(forest.leaf_width in (1, n_outputs), "'leaf_width' is neither 1 nor all outputs")
     per_round = n_outputs // forest.leaf_width
@@ -23,15 +23,17 @@ def check_forest(forest: Forest, schema: Schema, n_outputs: int) -> None:
     require(forest.rows.min() >= 0 and forest.cover.min() >= 0, "a node's size is negative")
 
     splits = np.flatnonzero(forest.left >= 0)
-    left, feature, root = forest.left[splits], forest.feature[splits], forest.starts[tree[splits]]
-    require((left < sizes[tree[splits]] - 1).all(), "a child index is out of range")
-    require((root + left > splits).all(), "a child comes before its parent, which allows a cycle")
+    left, feature, tree = forest.left[splits], forest.feature[splits], forest.tree_of_node[splits]
+    require((left < sizes[tree] - 1).all(), "a child index is out of range")
+    child = forest.starts[tree] + left
+    require((child > splits).all(), "a child comes before its parent, which allows a cycle")
     require(
         ((feature >= 0) & (feature < schema.n_features)).all(), "a split's feature is out of range"
     )
-    heads = np.concatenate([forest.starts[:-1], root + left, root + left + 1])
-    parents = np.bincount(heads, minlength=len(tree))
-    require((parents == 1).all(), "a node has no parent, or more than one")
+    heads = np.concatenate([forest.starts[:-1], child, child + 1])
+    is_head = np.zeros(len(forest.left), bool)
+    is_head[heads] = True
+    require(len(heads) == len(is_head) and is_head.all(), "a node has no parent, or more than one")
     empty = [column for column, each in schema.special.items() if each.kind == EMPTY]
     require(not np.isin(feature, empty).any(), "a split is on a column that was empty")
     _check_sets(forest, schema, feature, forest.set_index[splits])
@@ -46,10 +48,14 @@ def _check_sets(forest: Forest, schema: Schema, feature: np.ndarray, index: np.n
     require(not np.isin(feature, schema.offset_columns).any(), "a split is on an offset column")
     suits = np.isin(feature, schema.categorical_columns()) == (index >= 0)
     require(suits.all(), "a split does not suit its feature: categories, and only they, take sets")
-    for column, its_set in set(
-        zip(feature[index >= 0].tolist(), index[index >= 0].tolist(), strict=True)
-    ):
-        n_categories, members = len(schema.feature(column).categories), forest.sets[its_set]
-        fits = len(members) == -(-n_categories // 8)
-        fits = fits and int.from_bytes(members, "little").bit_length() <= n_categories
+    if (on_sets := np.flatnonzero(index >= 0)).size:
+        columns, which = np.unique(feature[on_sets], return_inverse=True)
+        n_categories = np.array([len(schema.feature(c).categories) for c in columns.tolist()])[
+            which
+        ]
+        n_bytes = np.array(list(map(len, forest.sets)))[index[on_sets]]
+        last_byte = np.array([each[-1] if each else 0 for each in forest.sets])[index[on_sets]]
+        n_spare_bits = 8 * n_bytes - n_categories
+        fits = ((n_spare_bits >= 0) & (n_spare_bits < 8)).all()
+        fits = fits and not (last_byte >> 8 - n_spare_bits).any()
         require(fits, "a set does not have a bit for each of its feature's categories")

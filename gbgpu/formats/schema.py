@@ -1,7 +1,7 @@
 """The part of the model file that says how to read input."""
 
 import math
-from itertools import pairwise
+import operator
 from typing import Any
 
 from gbgpu.formats.fields import get, get_array, require
@@ -74,7 +74,9 @@ def _decode_feature(entry: dict) -> Feature:
     require(
         kinds <= {str} or kinds <= {int, float}, "categories are not all strings or all numbers"
     )
-    require(all(a < b for a, b in pairwise(categories)), "categories are not in increasing order")
+    require(
+        all(map(operator.lt, categories, categories[1:])), "categories are not in increasing order"
+    )
     require(math.inf not in categories and -math.inf not in categories, "a category is infinite")
     many, coded = get(entry, "many", bool), "coded" in entry and get(entry, "coded", bool)
     require(many or len(categories) <= MAX_SET_CATEGORIES, "'many' is false of many categories")

@@ -65,11 +65,12 @@ def _gather_cuts(
 
     new_feature = changes(feature)
     new_cut = new_feature | changes(threshold) | changes(remainder)
+    feature_heads, cut_heads = np.flatnonzero(new_feature), np.flatnonzero(new_cut)
     cut = np.cumsum(new_cut) - 1
-    starts = np.append(cut[new_feature], np.count_nonzero(new_cut))
+    starts = np.append(cut[feature_heads], len(cut_heads))
     ranks = np.empty_like(cut)
-    ranks[order] = cut - starts[np.cumsum(new_feature) - 1] + 1
-    cuts = Cuts(feature[new_feature], starts, threshold[new_cut], remainder[new_cut])
+    ranks[order] = cut - (starts[:-1] - 1).repeat(np.diff(feature_heads, append=len(cut)))
+    cuts = Cuts(feature[feature_heads], starts, threshold[cut_heads], remainder[cut_heads])
     return cuts, ranks[: len(by_value)]
 
 
@@ -86,10 +87,10 @@ def _sets_by_rank(forest: Forest, nodes: np.ndarray) -> tuple[np.ndarray, np.nda
     keys, which = np.unique(
         2 * forest.set_index[nodes] + forest.missing_left[nodes], return_inverse=True
     )
-    sets = []
-    for key in keys.tolist():
-        members = forest.sets[key // 2]
-        bits = int.from_bytes(members, "little") << 1 | key % 2
-        sets.append(bits.to_bytes(len(members) + 1, "little"))
-    starts = np.cumsum([0, *map(len, sets)])
-    return starts[which], np.frombuffer(bytearray().join(sets), np.uint8)
+    sets = [forest.sets[index] for index in (keys // 2).tolist()]
+    starts = np.cumsum([0, *map(len, sets)]) + np.arange(len(sets) + 1)
+    members = np.frombuffer(b"\0".join([*sets, b""]), np.uint8)  # each has a byte to carry into
+    shifted = members << 1
+    shifted[1:] |= members[:-1] >> 7
+    shifted[starts[:-1]] |= (keys % 2).astype(np.uint8)
+    return starts[which], shifted
