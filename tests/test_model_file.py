@@ -184,6 +184,10 @@ DAMAGE = {
     "child_beyond_64_bits": (["trees", "left", 0], 2**64, "'left'.*too large"),
     "negative_child": (["trees", "left", -1], -2, "child index is out of range"),
     "fractional_child": (["trees", "left", 0], 1.5, "'left'"),
+    "boolean_child": (["trees", "left", 0], True, "'left'.*no int"),
+    "boolean_gain": (["trees", "gain", 0], True, "'gain'.*no float"),
+    "numeric_direction": (["trees", "missing_left", 0], 1, "'missing_left'.*no bool"),
+    "gain_beyond_floats": (["trees", "gain", 0], 10**400, "'gain'.*too large"),
     "own_child": (["trees", "left", 0], 0, "cycle"),
     "cycle": (["trees", "left", 1], 0, "cycle"),
     "shared_child": (["trees", "left", 0], 2, "parent"),
@@ -243,6 +247,7 @@ TABLE_DAMAGE = {
     "short_set": (["trees", "sets", 0], "", "a bit for each"),
     "long_set": (["trees", "sets", 0], "AAAAAAAA", "a bit for each"),
     "member_past_the_end": (["trees", "sets", 0], "//8=", "a bit for each"),
+    "set_of_numbers": (["trees", "sets", 0], 1, "base64"),
     "set_not_base64": (["trees", "sets", 0], "面积", "base64"),
     "split_on_the_offset": (["trees", "feature", 0], 2, "offset column"),
     "offset_past_the_end": (["input", "offset_columns", 0], 5, "out of range"),
@@ -265,9 +270,17 @@ def test_damage_to_special_columns_is_refused(path, table_content, place, value,
 
 
 def test_a_damaged_pickle_is_refused():
-    damaged = pickle.dumps(fit_model()).replace(b'"left":[1,', b'"left":[0,')
-    with pytest.raises(ValueError, match="cycle"):
+    damaged = pickle.dumps(fit_model()).replace(b'"leaf_width":1', b'"leaf_width":3')
+    with pytest.raises(ValueError, match="damaged"):
         pickle.loads(damaged)
+
+
+def test_a_pickle_that_holds_json_is_read_and_checked(content):
+    model, twin, X = fit_model(), gbgpu.GBClassifier(), awkward_data()[0]
+    twin.__setstate__(model.__getstate__() | {"_model": content})
+    assert_array_equal(twin.predict_proba(X), model.predict_proba(X))
+    with pytest.raises(ValueError, match="cycle"):
+        twin.__setstate__({"_model": content.replace(b'"left":[1,', b'"left":[0,')})
 
 
 def assert_refused_or_usable(path):
@@ -330,6 +343,25 @@ def test_an_absent_parameter_takes_its_default(path, content):
     model, X = gbgpu.load(path), awkward_data()[0]
     assert model.get_params() == gbgpu.GBClassifier(max_depth=3).get_params()
     assert_array_equal(model.predict_proba(X), fit_model().predict_proba(X))
+
+
+def test_a_saved_file_does_not_need_the_slow_parser(monkeypatch, path, any_content):
+    path.write_bytes(any_content)
+    monkeypatch.setattr(json, "loads", pytest.fail)
+    assert saved(gbgpu.load(path)) == any_content
+
+
+def test_a_file_that_another_program_wrote_is_read(path, content):
+    document = json.loads(content)
+    document["note"] = document["trees"]["note"] = {"by": [1, "other"]}
+    path.write_text(json.dumps(document, indent=1, sort_keys=True), encoding="utf-8")
+    assert json.loads(saved(gbgpu.load(path))) == json.loads(content)
+
+
+def test_a_repeated_array_is_refused(path, content):
+    path.write_bytes(content.replace(b'"left":', b'"left":[-1],"left":'))
+    with pytest.raises(ValueError, match="repeats a key"):
+        gbgpu.load(path)
 
 
 def test_a_repeated_key_is_refused(path, content):

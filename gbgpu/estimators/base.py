@@ -16,7 +16,7 @@ from gbgpu.data.vectors import naming
 from gbgpu.estimators.explaining import Explaining
 from gbgpu.estimators.exporting import Exporting
 from gbgpu.estimators.predicting import Predicting
-from gbgpu.formats import model_file
+from gbgpu.formats import binary_encoding, model_file
 from gbgpu.formats.atomic import write_atomically
 from gbgpu.inference.listing import trees_to_frame
 from gbgpu.inference.prediction import Predictor
@@ -107,8 +107,12 @@ class GBEstimator(Predicting, Explaining, Exporting, BaseEstimator):
         return trees_to_frame(self._fitted_model(), library)
 
     def save(self, path: str | os.PathLike) -> None:
-        """Writes the model as JSON. If that fails, a file already at `path` stays whole."""
-        write_atomically(path, model_file.encode(self._fitted_model()))
+        """Writes the model as JSON, or in binary if `path` ends in '.gbgpu'.
+
+        If that fails, a file already at `path` stays whole.
+        """
+        binary = os.fspath(path).endswith(binary_encoding.SUFFIX)
+        write_atomically(path, model_file.encode(self._fitted_model(), binary=binary))
 
     def _set_model(self, model: Model) -> None:
         self._predictor = Predictor(model)
@@ -137,7 +141,7 @@ class GBEstimator(Predicting, Explaining, Exporting, BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name != "_predictor"}
         if "_model" in state:
-            state["_model"] = model_file.encode(self._model)
+            state["_model"] = model_file.encode(self._model, binary=True)
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -7,14 +7,13 @@ from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
-import xxhash
 
 from gbgpu.formats import model_file
 from gbgpu.formats.fields import require
+from gbgpu.formats.sealing import seal, unseal
 from gbgpu.records.model import Forest, Model
 
 _FORMAT = b"gbgpu checkpoint 2\n"
-_DIGEST_BYTES = 16
 _ARRAYS = [each.name for each in fields(Forest) if each.name != "sets"]
 
 
@@ -30,20 +29,18 @@ def encode_checkpoint(model: Model, identity: dict[str, Any], state: dict[str, A
     arrays |= {name: getattr(forest, name) for name in _ARRAYS}
     content = io.BytesIO()
     np.savez(content, set_sizes=np.array(list(map(len, forest.sets)), np.int64), **arrays)
-    return _FORMAT + xxhash.xxh3_128_digest(content.getvalue()) + content.getvalue()
+    return seal(_FORMAT, [content.getvalue()])
 
 
 def decode_checkpoint(path: str | os.PathLike) -> tuple[Model, dict[str, Any], dict[str, Any]]:
     """The model is checked as one from a model file is."""
     require(os.path.isfile(path), "it is not a file")
     with open(path, "rb") as file:
-        require(file.read(len(_FORMAT)) == _FORMAT, "it has another format")
-        digest, content = file.read(_DIGEST_BYTES), file.read()
-    require(xxhash.xxh3_128_digest(content) == digest, "it is damaged")
+        content = unseal(_FORMAT, file.read())
     with np.load(io.BytesIO(content), allow_pickle=False) as stored:
         header = json.loads(stored["header"].tobytes())
         joined, ends = stored["sets"].tobytes(), np.cumsum(stored["set_sizes"]).tolist()
         sets = tuple(joined[a:b] for a, b in zip([0, *ends], ends, strict=False))
         forest = Forest(sets=sets, **{name: stored[name] for name in _ARRAYS})
         model = replace(model_file.decode(stored["first_round"].tobytes()), forest=forest)
-    return model_file.decode(model_file.encode(model)), header["identity"], header["state"]
+    return model_file.checked(model), header["identity"], header["state"]

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+_DTYPE_KINDS = {bool: "b", int: "i", float: "if", str: ""}
+
 
 def require(condition: Any, problem: str) -> None:
     if not condition:
@@ -27,6 +29,11 @@ def get(parent: dict, key: str, *kinds: type) -> Any:
     return parent[key]
 
 
+def get_items(parent: dict, key: str) -> list | np.ndarray:
+    """A list, which a decoder may have made an array."""
+    return parent[key] if isinstance(parent.get(key), np.ndarray) else get(parent, key, list)
+
+
 def get_array(
     parent: dict,
     key: str,
@@ -35,18 +42,26 @@ def get_array(
     dtype: Any = None,
     finite: bool = True,
 ) -> np.ndarray:
-    values = get(parent, key, list)
+    values = get_items(parent, key)
     require(length in (None, len(values)), f"{key!r} has {len(values)} items, not {length}")
-    allowed = {int, float} if kind is float else {kind}
-    require(set(map(type, values)) <= allowed, f"{key!r} has an item that is no {kind.__name__}")
-    try:
-        with np.errstate(over="ignore"):
-            array = np.fromiter(values, object if kind is str else dtype or kind, len(values))
-    except OverflowError:
-        raise ValueError(f"{key!r} has a number that is too large") from None
+    unsuitable = f"{key!r} has an item that is no {kind.__name__}"
+    if isinstance(values, np.ndarray):
+        require(values.dtype.kind in _DTYPE_KINDS[kind], unsuitable)
+        array = np.array(values, dtype or kind)
+    else:
+        require(set(map(type, values)) <= ({int, float} if kind is float else {kind}), unsuitable)
+        try:
+            with np.errstate(over="ignore"):
+                array = np.fromiter(values, object if kind is str else dtype or kind, len(values))
+        except OverflowError:
+            raise ValueError(f"{key!r} has a number that is too large") from None
     if kind is float and finite:
-        require(np.isfinite(array).all(), f"{key!r} has an infinite number")
+        require_finite(array, key)
     return array
+
+
+def require_finite(array: np.ndarray, key: str) -> None:
+    require(np.isfinite(array).all(), f"{key!r} has an infinite number or NaN")
 
 
 def parse_numbers(

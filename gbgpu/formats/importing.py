@@ -93,8 +93,7 @@ def assemble(
         needs_offset=False,
         forest=replace(forest, output=np.arange(len(trees)) % per_round),
     )
-    # Reading it as a file makes every check, and shows that it can be saved.
-    return model_file.decode(model_file.encode(model))
+    return model_file.checked(model)
 
 
 def _join(trees: list[ForeignTree]) -> tuple[Forest, dict[int, np.ndarray]]:

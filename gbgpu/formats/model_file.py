@@ -1,18 +1,17 @@
-"""The model file: strict JSON, described in docs/model-file.md."""
+"""The model file: one document, as strict JSON or in binary. See docs/model-file.md."""
 
-import base64
-import json
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from gbgpu.formats.fields import get, get_array, require
+from gbgpu.formats import binary_encoding, json_encoding
+from gbgpu.formats.fields import get, get_array, get_items, require, require_finite
 from gbgpu.formats.forest_checks import MAX_SCORE, check_forest
 from gbgpu.formats.params import check_chosen, complete_params
 from gbgpu.formats.reading import parse_json
 from gbgpu.formats.schema import decode_schema, encode_schema
-from gbgpu.records.data import split_integer
+from gbgpu.records.data import Task, split_integer
 from gbgpu.records.model import CLASSIFIER, Forest, Model
 from gbgpu.records.modes import HALF_LOGIT, IDENTITY, LINK_NAMES, LOG, LOGIT, SOFTMAX, SORTED
 
@@ -27,9 +26,23 @@ _SPLIT_FIELDS = {
     "missing_left": bool,
     "gain": float,
 }
-# msgspec spells floats of these sizes as Python does.
-_SMALLEST_PLAIN, _LARGEST_PLAIN = 1e-4, 1e15
-_ENCODER = json.JSONEncoder(allow_nan=False, separators=(",", ":"))
+_JSON_DECODER = json_encoding.make_decoder(
+    (
+        "format",
+        "version",
+        "estimator",
+        "params",
+        "chosen",
+        "input",
+        "classes",
+        "link",
+        "init_score",
+        "needs_offset",
+        "fragile_columns",
+    ),
+    ("output", "n_nodes", "leaf_width", "threshold", "sets"),
+    _NODE_FIELDS | _SPLIT_FIELDS | {"value": float},
+)
 _INFINITIES = {"inf": np.inf, "-inf": -np.inf}
 _CLASS_TYPES = {
     np.dtype(code).name: {"b": bool, "i": int, "u": int, "f": float}[np.dtype(code).kind]
@@ -37,19 +50,8 @@ _CLASS_TYPES = {
 } | {"str": str}
 
 
-def encode(model: Model) -> bytes:
-    forest, classes = model.forest, model.classes
-    is_split = forest.left >= 0
-    trees: dict[str, Any] = {
-        "output": forest.output.tolist(),
-        "n_nodes": np.diff(forest.starts).tolist(),
-    }
-    for names, nodes in ((_NODE_FIELDS, ...), (_SPLIT_FIELDS, is_split)):
-        trees |= {name: _encode_array(getattr(forest, name)[nodes]) for name in names}
-    trees["leaf_width"] = forest.leaf_width
-    trees["value"] = _encode_array(forest.value[~is_split].ravel())
-    trees["threshold"] = _encode_thresholds(forest.threshold[is_split], forest.remainder[is_split])
-    trees["sets"] = [base64.b64encode(members).decode() for members in forest.sets]
+def encode(model: Model, *, binary: bool = False) -> bytes:
+    classes = model.classes
     document = {
         "format": FORMAT,
         "version": VERSION,
@@ -63,30 +65,31 @@ def encode(model: Model) -> bytes:
         "needs_offset": model.needs_offset,
         "fragile_columns": model.fragile_columns,
     }
-    stored = {key: _as_python_spells(value) for key, value in document.items()}
-    return msgspec.json.encode(stored | {"trees": trees}) + b"\n"
+    stored: dict[str, Any] = {
+        key: json_encoding.as_python_spells(value) for key, value in document.items()
+    }
+    stored["trees"] = _encode_forest(model.forest, binary)
+    return (binary_encoding if binary else json_encoding).encode(stored)
 
 
-def _as_python_spells(value: Any) -> msgspec.Raw:
-    """A file's bytes must not depend on the release of msgspec, which writes its long arrays."""
-    return msgspec.Raw(_ENCODER.encode(value).encode())
+def _encode_forest(forest: Forest, binary: bool) -> dict[str, Any]:
+    splits, leaves = _splits_and_leaves(forest.left)
+    trees: dict[str, Any] = {"output": forest.output, "n_nodes": np.diff(forest.starts)}
+    trees |= {name: getattr(forest, name) for name in _NODE_FIELDS}
+    trees |= {name: getattr(forest, name)[splits] for name in _SPLIT_FIELDS}
+    trees |= {"leaf_width": forest.leaf_width, "value": forest.value.take(leaves, axis=0).ravel()}
+    for name in ("cover", "gain", "value"):
+        require_finite(trees[name], name)
+    threshold, remainder = forest.threshold[splits], forest.remainder[splits]
+    is_raw = binary and not remainder.any()
+    trees["threshold"] = threshold if is_raw else _encode_thresholds(threshold, remainder)
+    trees["sets"] = forest.sets  # msgspec writes bytes as base64
+    return trees
 
 
-def _encode_array(array: np.ndarray) -> msgspec.Raw:
-    """Its Python objects are freed before the next array's are made."""
-    return msgspec.Raw(msgspec.json.encode(_items(array)))
-
-
-def _items(array: np.ndarray) -> list:
-    items = array.tolist()
-    if array.dtype.kind == "f":
-        sizes = np.abs(array)
-        is_plain = (sizes <= _LARGEST_PLAIN) & ((sizes >= _SMALLEST_PLAIN) | (sizes == 0))
-        unusual = np.flatnonzero(~is_plain)
-        texts = _ENCODER.encode(array[unusual].tolist())[1:-1].encode().split(b",")
-        for index, text in zip(unusual.tolist(), texts, strict=False):
-            items[index] = msgspec.Raw(text)
-    return items
+def _splits_and_leaves(left: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Positions, which index several times as quickly as a mask does."""
+    return np.flatnonzero(left >= 0), np.flatnonzero(left < 0)
 
 
 def _encode_classes(classes: np.ndarray) -> dict[str, Any]:
@@ -95,7 +98,7 @@ def _encode_classes(classes: np.ndarray) -> dict[str, Any]:
 
 
 def _encode_thresholds(threshold: np.ndarray, remainder: np.ndarray) -> list:
-    values = _items(np.where(np.isinf(threshold), 0.0, threshold))
+    values = json_encoding.spelt_items(np.where(np.isinf(threshold), 0.0, threshold))
     for index in np.flatnonzero(np.isinf(threshold)):
         values[index] = str(threshold[index])
     for index in np.flatnonzero(remainder):
@@ -105,7 +108,10 @@ def _encode_thresholds(threshold: np.ndarray, remainder: np.ndarray) -> list:
 
 def decode(content: bytes) -> Model:
     """Raises ValueError unless every index is in range and every tree is a tree."""
-    document = parse_json(content)
+    is_binary = content.startswith(binary_encoding.SIGNATURE)
+    document = (
+        binary_encoding.decode(content) if is_binary else parse_json(content, quick=_JSON_DECODER)
+    )
     require(isinstance(document, dict), "it is not a JSON object")
     require(document.get("format") == FORMAT, f"its 'format' is not {FORMAT!r}")
     version = get(document, "version", int)
@@ -120,8 +126,8 @@ def decode(content: bytes) -> Model:
     _check_outputs(link, n_outputs, classes)
     forest = _decode_forest(get(document, "trees", dict))
     check_forest(forest, schema, n_outputs)
-    widths = (0, n_outputs, 1 if link == SORTED else 0)
-    require(len(schema.offset_columns) in widths, "the offset columns do not match the outputs")
+    suits = Task(link, n_outputs).takes_offsets(len(schema.offset_columns))
+    require(suits, "the offset columns do not match the outputs")
     require(not (needs_offset and schema.offset_columns), "it has two sources of offsets")
     require(np.abs(init_score).max() <= MAX_SCORE, f"'init_score' is beyond {MAX_SCORE}")
     estimator = get(document, "estimator", str)
@@ -145,6 +151,11 @@ def decode(content: bytes) -> Model:
         fragile_columns=tuple(fragile.tolist()),
         chosen=check_chosen(params, get({"chosen": {}} | document, "chosen", dict)),
     )
+
+
+def checked(model: Model) -> Model:
+    """Reading it as a file makes every check, and shows that it can be saved."""
+    return decode(encode(model, binary=True))
 
 
 def _check_outputs(link: int, n_outputs: int, classes: np.ndarray | None) -> None:
@@ -171,36 +182,38 @@ def _decode_classes(stored: dict | None) -> np.ndarray | None:
 
 def _decode_forest(trees: dict) -> Forest:
     output = get_array(trees, "output", int)
-    n_nodes = len(get(trees, "left", list))
+    n_nodes = len(get_items(trees, "left"))
     sizes = get_array(trees, "n_nodes", int, len(output))
     in_range = len(sizes) and sizes.min() >= 1 and sizes.max() <= n_nodes == sizes.sum()
     require(in_range, "'n_nodes' does not divide the nodes among the trees")
     fields = {name: get_array(trees, name, kind, n_nodes) for name, kind in _NODE_FIELDS.items()}
-    is_split = fields["left"] >= 0
-    n_splits, width = int(is_split.sum()), get(trees, "leaf_width", int)
+    splits, leaves = _splits_and_leaves(fields["left"])
+    n_splits, width = len(splits), get(trees, "leaf_width", int)
     for name, kind in _SPLIT_FIELDS.items():
         fields[name] = np.full(n_nodes, -1 if kind is int else 0, kind)
-        fields[name][is_split] = get_array(trees, name, kind, n_splits)
+        fields[name][splits] = get_array(trees, name, kind, n_splits)
     require(width >= 1 and n_nodes > 2 * n_splits, "it has too few leaves, or they hold no value")
-    values = get_array(trees, "value", float, (n_nodes - n_splits) * width)
+    values = get_array(trees, "value", float, len(leaves) * width)
     fields["value"] = np.zeros((n_nodes, width))
-    fields["value"][~is_split] = values.reshape(-1, width)
+    fields["value"][leaves] = values.reshape(-1, width)
     threshold, remainder = np.zeros(n_nodes), np.zeros(n_nodes, np.int64)
-    stored = get(trees, "threshold", list)
-    require(len(stored) == is_split.sum(), "'threshold' does not have an item for each split")
-    threshold[is_split], remainder[is_split] = _decode_thresholds(stored)
-    starts = np.concatenate([[0], np.cumsum(sizes)])
+    stored = get_items(trees, "threshold")
+    require(len(stored) == n_splits, "'threshold' does not have an item for each split")
+    threshold[splits], remainder[splits] = _decode_thresholds(stored)
+    starts, texts = np.concatenate([[0], np.cumsum(sizes)]), get(trees, "sets", list)
     try:
-        sets = tuple(
-            base64.b64decode(text, validate=True) for text in get_array(trees, "sets", str)
-        )
-    except ValueError:
+        sets = msgspec.convert(texts, tuple[bytes, ...])
+    except (ValueError, msgspec.ValidationError):
         raise ValueError("a set of categories is not base64") from None
     return Forest(starts, output, sets, threshold=threshold, remainder=remainder, **fields)
 
 
-def _decode_thresholds(stored: list) -> tuple[np.ndarray, np.ndarray]:
-    values, remainder = stored.copy(), np.zeros(len(stored), np.int64)
+def _decode_thresholds(stored: list | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    remainder = np.zeros(len(stored), np.int64)
+    if isinstance(stored, np.ndarray):
+        require(stored.dtype.kind == "f" and not np.isnan(stored).any(), "a threshold is no float")
+        return stored, remainder
+    values = stored.copy()
     for index in [index for index, value in enumerate(stored) if type(value) is not float]:
         values[index], remainder[index] = _decode_other_threshold(stored[index])
     return np.fromiter(values, float, len(values)), remainder

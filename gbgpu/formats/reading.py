@@ -16,6 +16,7 @@ MAX_NESTING = 16
 MAX_CONTAINERS = 2**23  # an empty list takes three bytes in a file, and twenty times that parsed
 
 _CHUNK_BYTES = 2**20
+_ANY_DOCUMENT = msgspec.json.Decoder()
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}:'))
 _DEPTH_STEPS = np.zeros(256, np.int8)
 _DEPTH_STEPS[list(b"[{")], _DEPTH_STEPS[list(b"]}")] = 1, -1
@@ -24,8 +25,9 @@ _DEPTH_STEPS[list(b"[{")], _DEPTH_STEPS[list(b"]}")] = 1, -1
 def read_limited(path: str | os.PathLike, max_bytes: int) -> bytes:
     too_large = f"it is larger than max_bytes={max_bytes}"
     with open(os.fspath(path), "rb") as file:
-        require(os.fstat(file.fileno()).st_size <= max_bytes, too_large)
-        chunks, size = [], 0
+        size = os.fstat(file.fileno()).st_size
+        require(size <= max_bytes, too_large)
+        chunks = [file.read(size)]
         for chunk in iter(partial(file.read, _CHUNK_BYTES), b""):  # a pipe has no size
             size += len(chunk)
             require(size <= max_bytes, too_large)
@@ -33,13 +35,18 @@ def read_limited(path: str | os.PathLike, max_bytes: int) -> bytes:
     return b"".join(chunks)
 
 
-def parse_json(content: bytes, *, strict: bool = True) -> Any:
-    """`strict` refuses the words NaN and Infinity, which are not JSON."""
+def parse_json(
+    content: bytes, *, strict: bool = True, quick: msgspec.json.Decoder = _ANY_DOCUMENT
+) -> Any:
+    """`strict` refuses the words NaN and Infinity, which are not JSON.
+
+    `quick` may refuse a valid document, or drop keys from one: that only costs time.
+    """
     n_keys = _check_structure(content)
     # msgspec is several times as quick. It lets a repeated key pass, refuses a little that Python
     # takes, and says less about why, so Python's parser has the last word.
     with suppress(ValueError, msgspec.MsgspecError):
-        document = msgspec.json.decode(content)
+        document = quick.decode(content)
         if _count_keys(document) == n_keys:
             return document
     try:
