@@ -3,8 +3,14 @@
 Each library serves the model that it trained with matched parameters. A time is the least of
 several, which the libraries take in turns. A speed is against the fastest peer for that call.
 scikit-learn takes its threads from OMP_NUM_THREADS, and not from --threads.
+
+Files are compared twice: as text (JSON, or LightGBM's), and in each library's fastest format.
+Only gbgpu and CatBoost wait for the disk before `save` returns, so "save, sync" adds an fsync to
+the others. CatBoost's symmetric trees hold one split for each level, not each node, so its files
+have far fewer numbers; a second speed leaves it out.
 """
 
+import os
 from argparse import ArgumentParser
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -68,26 +74,57 @@ def _race(calls: dict[str, Call], settings: Settings) -> dict[str, float]:
     return {name: min(turn[name] for turn in turns) for name in calls}
 
 
+def _save_and_sync(storage: Storage, path: str) -> None:
+    storage.save(path)
+    with open(path, "rb+") as file:
+        os.fsync(file.fileno())
+
+
 def _load_and_predict(storage: Storage, path: str, X: Any) -> None:
     storage.load(path)(X)
 
 
-def _calls(fitted: dict[str, Fitted], test: Rows, folder: str) -> Iterator[tuple[str, dict]]:
-    """What is timed, and each contestant's call. A library has one for each of its formats."""
+def _row(call: str, seconds: dict[str, float]) -> Row:
+    def speed(*left_out: str) -> float | None:
+        others = [each for name, each in seconds.items() if name not in ("gbgpu", *left_out)]
+        return min(others) / seconds["gbgpu"] if others and seconds["gbgpu"] else None
+
+    times = {f"{library} (ms)": 1000 * each for library, each in seconds.items()}
+    without = speed("catboost") if "catboost" in seconds else None
+    return {"Call": call, "Speed": speed(), "Without CatBoost": without, **times}
+
+
+def _predictions(fitted: dict[str, Fitted], test: Rows, settings: Settings) -> Iterator[Row]:
     for n_rows in (*(n for n in _SMALL_BATCHES if n < len(test.y)), len(test.y)):
         X = test.take(slice(n_rows)).X
-        yield f"predict {n_rows:,}", {name: partial(f.predict, X) for name, f in fitted.items()}
+        calls: dict[str, Call] = {name: partial(each.predict, X) for name, each in fitted.items()}
+        yield _row(f"predict {n_rows:,}", _race(calls, settings))
+
+
+def _files(fitted: dict[str, Fitted], X: Any, folder: str, settings: Settings) -> Iterator[Row]:
     files = {
-        f"{name} {storage.name}" if index else name: (storage, f"{folder}/{name}-{storage.name}")
+        f"{folder}/{name}-{storage.name}": (name, storage)
         for name, each in fitted.items()
-        for index, storage in enumerate(each.storages)
+        for storage in each.storages
     }
-    yield "save", {name: partial(storage.save, path) for name, (storage, path) in files.items()}
-    row = test.take(slice(1)).X
-    yield (
-        "load, predict 1",
-        {name: partial(_load_and_predict, *f, row) for name, f in files.items()},
-    )
+    saves: dict[str, Call] = {path: partial(s.save, path) for path, (_, s) in files.items()}
+    synced = saves | {
+        path: partial(_save_and_sync, storage, path)
+        for path, (_, storage) in files.items()
+        if not storage.syncs
+    }
+    loads: dict[str, Call] = {
+        path: partial(_load_and_predict, s, path, X) for path, (_, s) in files.items()
+    }
+    for call, calls in {"save": saves, "save, sync": synced, "load, predict 1": loads}.items():
+        seconds, text, fastest = _race(calls, settings), {}, {}
+        for path in sorted(files, key=seconds.__getitem__, reverse=True):
+            name, storage = files[path]
+            fastest[name] = seconds[path]
+            if storage.is_text:
+                text[name] = seconds[path]
+        yield _row(f"{call}: text", text)
+        yield _row(f"{call}: fastest", fastest)
 
 
 def measure(name: str, libraries: Sequence[str], settings: Settings) -> list[Row]:
@@ -98,15 +135,12 @@ def measure(name: str, libraries: Sequence[str], settings: Settings) -> list[Row
         for library in ("gbgpu", *libraries)
         if LIBRARIES[library].installed() and LIBRARIES[library].lacks(workload) is None
     }
-    found = []
     with TemporaryDirectory() as folder:
-        for call, calls in _calls(fitted, split.test, folder):
-            seconds = _race(calls, settings)
-            times = {f"{library} (ms)": 1000 * each for library, each in seconds.items()}
-            ours = seconds.pop("gbgpu")
-            speed = min(seconds.values()) / ours if seconds and ours else None
-            found.append({"Workload": name, "Call": call, "Speed": speed, **times})
-    return found
+        rows = [
+            *_predictions(fitted, split.test, settings),
+            *_files(fitted, split.test.take(slice(1)).X, folder, settings),
+        ]
+    return [{"Workload": name, **row} for row in rows]
 
 
 def main(argv: list[str] | None = None) -> None:

@@ -16,10 +16,15 @@ def test_every_call_is_timed_beside_a_peer(name):
     pytest.importorskip("lightgbm")
     pytest.importorskip("pandas")
     rows = serving.measure(name, ["lightgbm"], serving.Settings(0.001, 1, 1, perf_counter))
-    calls = ["predict 1", "predict 10", "predict 200", "save", "load, predict 1"]
+    calls = ["predict 1", "predict 10", "predict 200"]
+    for call in ("save", "save, sync", "load, predict 1"):
+        calls += [f"{call}: text", f"{call}: fastest"]
     assert [row["Call"] for row in rows] == calls
     for row in rows:
         assert row["Speed"] == pytest.approx(row["lightgbm (ms)"] / row["gbgpu (ms)"])
+    for text, fastest in zip(rows[3::2], rows[4::2], strict=True):
+        assert fastest["gbgpu (ms)"] <= text["gbgpu (ms)"]
+        assert fastest["lightgbm (ms)"] == text["lightgbm (ms)"]  # its only format
 
 
 @pytest.mark.parametrize("name", ["gbgpu", "xgboost", "lightgbm", "catboost", "bonsai"])

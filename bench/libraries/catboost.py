@@ -47,11 +47,15 @@ def fit(task: Task, split: Split) -> Fitted:
         predict = model.predict_proba if workload.classes else model.predict
         return partial(predict, thread_count=task.threads)
 
-    def load(path: str) -> Any:
-        return predictor(type(model)().load_model(path))
+    def storage(kind: str) -> Storage:
+        def load(path: str) -> Any:
+            return predictor(type(model)().load_model(path, format=kind))
+
+        save = partial(model.save_model, format=kind)
+        return Storage(f"model.{kind}", save, load, is_text=kind == "json", syncs=True)
 
     return Fitted(
         predictor(model),
         lambda: model.get_all_params()["task_type"] == "GPU",
-        (Storage("model.cbm", model.save_model, load),),
+        (storage("cbm"), storage("json")),
     )

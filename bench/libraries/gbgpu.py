@@ -59,5 +59,8 @@ def fit(task: Task, split: Split) -> Fitted:
     def load(path: str) -> Callable[[Array], Array]:
         return predictor(gbgpu.load(path, backend=model.backend, n_jobs=task.threads), workload)
 
-    storage = Storage("model.json", model.save, load)
-    return Fitted(predict, lambda: model.backend_.startswith("cuda"), (storage,))
+    storages = (
+        Storage("model.gbgpu", model.save, load, syncs=True),
+        Storage("model.json", model.save, load, is_text=True, syncs=True),
+    )
+    return Fitted(predict, lambda: model.backend_.startswith("cuda"), storages)

@@ -49,6 +49,8 @@ class Storage(NamedTuple):
     name: str  # of a file
     save: Callable[[str], object]
     load: Callable[[str], Callable[[Array], Array]]  # gives what predicts
+    is_text: bool = False
+    syncs: bool = False  # whether `save` calls fsync
 
 
 class Fitted(NamedTuple):

@@ -119,7 +119,7 @@ def fit(task: Task, split: Split, quantised: bool = False) -> Fitted:
             return Fitted(averaged(predictors), lambda: task.cuda)
         valid = [data.create_valid(test.X, test.y)] if workload.evaluates else None
         model = lightgbm.train(params, data, rounds, valid_sets=valid)
-        storage = Storage("model.txt", model.save_model, load)
+        storage = Storage("model.txt", model.save_model, load, is_text=True)
         return Fitted(predictor(model), lambda: task.cuda, (storage,))
 
     if workload.outputs == 1:

@@ -132,5 +132,6 @@ def fit(task: Task, split: Split) -> Fitted:
     def load(path: str) -> Any:
         return type(model)({"nthread": task.threads}, model_file=path).inplace_predict
 
-    storages = (Storage(name, model.save_model, load) for name in ("model.ubj", "model.json"))
-    return Fitted(predict, on_gpu, tuple(storages))
+    binary = Storage("model.ubj", model.save_model, load)
+    text = Storage("model.json", model.save_model, load, is_text=True)
+    return Fitted(predict, on_gpu, (binary, text))
