@@ -1,5 +1,6 @@
 """Parameters as a model file holds them."""
 
+from functools import cache
 from typing import Any
 
 from gbgpu.formats.fields import get, require
@@ -31,10 +32,15 @@ def encode_params(params: dict[str, Any]) -> dict[str, Any]:
     return stored
 
 
+@cache
+def _defaults(estimator: str) -> dict[str, Any]:
+    return encode_params(model_params(_PARAMS[estimator]()))
+
+
 def complete_params(estimator: str, stored: dict[str, Any]) -> dict[str, Any]:
     """Checks them. One that is absent, as from the file of an older release, takes its default."""
     require(estimator in _PARAMS, f"there is no estimator {estimator!r}")
-    defaults = encode_params(model_params(_PARAMS[estimator]()))
+    defaults = _defaults(estimator)
     unknown = sorted(stored.keys() - defaults.keys())
     require(not unknown, f"'params' has {unknown[:10]}, which this release does not know")
     model_params(_PARAMS[estimator](**decode_params(stored)))
