@@ -111,7 +111,7 @@ class GBEstimator(Predicting, Explaining, Exporting, BaseEstimator):
 
         If that fails, a file already at `path` stays whole.
         """
-        binary = os.fspath(path).endswith(binary_encoding.SUFFIX)
+        binary = os.fsdecode(path).endswith(binary_encoding.SUFFIX)
         write_atomically(path, model_file.encode(self._fitted_model(), binary=binary))
 
     def _set_model(self, model: Model) -> None:
