@@ -13,11 +13,11 @@ def predictions(estimator: Any, batch: Batch, raw: bool) -> dict[str, np.ndarray
     X, offset, outputs = batch.X, batch.outcomes.get("offset"), output_names(estimator)
     if raw:
         return _named("score", estimator.predict_raw(X, offset=offset), outputs)
-    columns = _named("prediction", estimator.predict(X, offset=offset), outputs)
-    if isinstance(estimator, GBClassifier):
-        classes = list(map(class_name, estimator.classes_.tolist()))
-        columns |= _named("probability", estimator.predict_proba(X, offset=offset), classes)
-    return columns
+    if not isinstance(estimator, GBClassifier):
+        return _named("prediction", estimator.predict(X, offset=offset), outputs)
+    labels, proba = estimator._labels_and_proba(X, offset)
+    classes = list(map(class_name, estimator.classes_.tolist()))
+    return _named("prediction", labels, outputs) | _named("probability", proba, classes)
 
 
 def _named(stem: str, values: np.ndarray, names: list[str]) -> dict[str, np.ndarray]:

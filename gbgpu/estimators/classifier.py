@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
@@ -15,6 +16,8 @@ from gbgpu.params import ClassifierParams
 from gbgpu.records.arrays import Array, to_host
 from gbgpu.records.model import CLASSIFIER
 from gbgpu.records.modes import SOFTMAX
+
+_CLEAR_LEAD = 1e-6  # in probability: far more than rounding can add
 
 
 @documented
@@ -47,6 +50,18 @@ class GBClassifier(ClassifierMixin, ClassifierParams, GBEstimator):
     def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
         """`decision_function` after each round."""
         return self._stages(X, offset, linked=False)
+
+    def _labels_and_proba(self, X: Any, offset: Any) -> tuple[np.ndarray, np.ndarray]:
+        """`predict` and `predict_proba` of rows on the host, nearly always in one pass."""
+        proba = self.predict_proba(X, offset=offset)
+        if self._model.link == SOFTMAX:
+            leads = proba - proba.max(axis=1, keepdims=True)
+            is_clear = ((leads > -_CLEAR_LEAD).sum(axis=1) == 1).all()
+        else:
+            leads = self._flat(proba[:, -len(self.init_score_) :]) - 0.5
+            is_clear = (abs(leads) > _CLEAR_LEAD).all()
+        # Scores that differ can round to the same probability.
+        return self._likeliest(leads) if is_clear else self.predict(X, offset=offset), proba
 
     def _likeliest(self, scores: Array) -> Array:
         """With several labels, `classes_` is 0, 1, 2 and so on, so it maps flags to themselves."""

@@ -1,19 +1,19 @@
-"""The cells of a CSV, TSV or Parquet file, through DuckDB: text from the first two."""
+"""The cells of a CSV, TSV or Parquet file, without titles, header or empty rows."""
 
 import glob
 import re
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import duckdb
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gbgpu.cli.files.header import find_header, require_width
 from gbgpu.cli.files.names import Names, folded, shown
+from gbgpu.cli.files.plain import NotPlain, NumberTypes, is_filled, plain_tables, without_empty_rows
 from gbgpu.cli.files.records import BATCH_CELLS
 from gbgpu.cli.files.spellings import POINT
 from gbgpu.cli.files.streams import MAX_LINE_BYTES, codec_of, whole_lines
@@ -35,6 +35,8 @@ NOT_TEXT = "It is not {} text. Save it as UTF-8, or give --encoding."
 
 @contextmanager
 def _query(path: Path, reader: str, options: dict[str, Any], **settings: Any) -> Iterator[Any]:
+    import duckdb  # plain text does without it
+
     named = "".join(f", {name} = ${name}" for name in options)
     sql = f"SELECT * FROM {reader}($path, hive_partitioning = false{named})"
     try:
@@ -67,13 +69,13 @@ class ParquetCells:
         self.names = Names([re.sub(r"^__index_level_\d+__$", "", name) for name in schema.names])
         self.types = schema.types
 
-    def __iter__(self) -> Iterator[pa.RecordBatch]:
+    def batches(self, numbers: NumberTypes) -> Iterator[pa.RecordBatch]:
         with _query(self._path, "read_parquet", {}) as result:
             yield from result.to_arrow_reader(_rows_per_batch(len(self.types)))
 
 
 class DelimitedCells:
-    """Titles, the header and empty rows are left out."""
+    """Arrow reads as far as the text is plain. DuckDB reads the rest, or says what is wrong."""
 
     is_typed = False
 
@@ -82,46 +84,67 @@ class DelimitedCells:
         self.names, self.n_titles = Names(self._header.names), max(0, self._header.n_rows - 1)
         self.types = [pa.string()] * len(self._header.names)
         self.usual_mark = None if self._header.separator == ";" else POINT
-        line_bytes, has_mixed_ends = _measure_lines(path)
-        self._batch_rows = min(_rows_per_batch(len(self.types)), _BATCH_BYTES // line_bytes)
+        self._encoding = layout.encoding
+
+    def batches(self, numbers: NumberTypes) -> Iterator[pa.RecordBatch]:
+        """Of text, but for any of `numbers`, which may change between batches."""
+        n_rows, labels = 0, deque[pa.Array](maxlen=2)
+        with suppress(NotPlain):
+            for batch in self._plain_batches(numbers):
+                n_rows += len(batch)
+                labels.append(batch.column(0))
+                yield batch
+            return _refuse_total(labels)
+        for batch in self._padded_batches(n_rows):
+            labels.append(batch.column(0))
+            yield batch
+        _refuse_total(labels)
+
+    def _plain_batches(self, numbers: NumberTypes) -> Iterator[pa.RecordBatch]:
+        if self._encoding != "utf-8":
+            raise NotPlain
+        to_skip, step = self._header.n_rows, _rows_per_batch(len(self.types))
+        for table in plain_tables(self._path, self._header.separator, len(self.types), numbers):
+            for first in range(to_skip, len(table), step):
+                yield from table.slice(first, step).combine_chunks().to_batches()
+            to_skip = max(0, to_skip - len(table))
+
+    def _padded_batches(self, n_rows: int) -> Iterator[pa.RecordBatch]:
+        """Those after the first `n_rows` rows."""
+        line_bytes, has_mixed_ends = _measure_lines(self._path)
+        batch_rows = min(_rows_per_batch(len(self.types)), _BATCH_BYTES // line_bytes)
         n_read = max(len(self.types) + 1, self._header.widest)
         # Left to itself, DuckDB takes a ragged file for one column, or its first rows for a
         # title. So it pads short rows, and spare columns catch long ones.
-        self._options = {
+        options = {
             "auto_detect": False,
             "header": False,
             "columns": {f"c{place}": "VARCHAR" for place in range(n_read)},
             "delim": self._header.separator,
             "quote": '"',
             "escape": '"',
-            "encoding": layout.encoding,
+            "encoding": self._encoding,
             "nullstr": _NEVER_A_CELL,
             "null_padding": True,
             "strict_mode": not has_mixed_ends,
-            "compression": codec_of(path) or "none",
+            "compression": codec_of(self._path) or "none",
             "parallel": False,
             "max_line_size": MAX_LINE_BYTES,
         }
-
-    def __iter__(self) -> Iterator[pa.RecordBatch]:
-        n_rows, to_skip, last = 0, self._header.n_rows, None
+        to_skip = self._header.n_rows + n_rows
         memory = f"{_CSV_BYTES + _CSV_COLUMN_BYTES * len(self.types)} bytes"
-        with _query(self._path, "read_csv", self._options, memory_limit=memory) as result:
-            for padded in result.to_arrow_reader(self._batch_rows):
-                padded = _without_empty_rows(padded)
+        with _query(self._path, "read_csv", options, memory_limit=memory) as result:
+            for padded in result.to_arrow_reader(batch_rows):
+                padded = without_empty_rows(padded)
                 padded, to_skip = padded.slice(to_skip), max(0, to_skip - len(padded))
                 if len(padded):
                     self._require_full_rows(padded, n_rows)
-                    n_rows, last = n_rows + len(padded), padded.column(0)
+                    n_rows += len(padded)
                     yield padded.select(range(len(self.types)))
-        if last is not None and len(last) > 1:
-            label = last[-1].as_py()
-            if folded(label).rstrip(":") in _TOTALS and pc.equal(last, label).true_count == 1:
-                raise ValueError(f"The last row is a {shown(label)} of the others: remove it.")
 
     def _require_full_rows(self, padded: pa.RecordBatch, n_before: int) -> None:
         final, *spare = padded.columns[len(self.types) - 1 :]
-        checks = [(final.is_null(), "fewer"), *((_is_filled(each), "more") for each in spare)]
+        checks = [(final.is_null(), "fewer"), *((is_filled(each), "more") for each in spare)]
         for is_odd, amount in checks:
             if (index := pc.index(is_odd, True).as_py()) >= 0:
                 cells = [each[index].as_py() for each in padded.columns if each[index].is_valid]
@@ -130,6 +153,15 @@ class DelimitedCells:
                     f"{len(self.types)} columns: {shown(self._header.separator.join(cells))}. Look "
                     "for a cut line, a stray quote or a separator in a value without quotes."
                 )
+
+
+def _refuse_total(labels: Sequence[pa.Array]) -> None:
+    """`labels` are the first column of the last batches."""
+    if sum(map(len, labels)) > 1 and labels[-1].type == pa.string():
+        label = labels[-1][-1].as_py()
+        text = pa.chunked_array([each for each in labels if each.type == pa.string()])
+        if folded(label).rstrip(":") in _TOTALS and pc.sum(pc.equal(text, label)).as_py() == 1:
+            raise ValueError(f"The last row is a {shown(label)} of the others: remove it.")
 
 
 def _measure_lines(path: Path) -> tuple[int, bool]:
@@ -144,16 +176,3 @@ def _measure_lines(path: Path) -> tuple[int, bool]:
     if is_mixed and n_quotes % 2:  # the reader that takes mixed ends would run rows together
         raise ValueError("It has a quote that is never closed, and lines that end in two ways.")
     return line_bytes, is_mixed
-
-
-def _is_filled(text: pa.Array) -> pa.Array:
-    return pc.not_equal(pc.utf8_trim_whitespace(text), "").fill_null(False)
-
-
-def _without_empty_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
-    filled = np.zeros(len(batch), bool)
-    for column in batch.columns:
-        filled |= _is_filled(column).to_numpy(zero_copy_only=False)
-        if filled.all():
-            return batch
-    return batch.filter(pa.array(filled))

@@ -16,9 +16,7 @@ from gbgpu.records.schema import DATETIME, INSTANT, NUMBER, TIME
 INTEGER, POINT, COMMA, BOOLEAN = "integer", ".", ",", "boolean"
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 # Missing among numbers and times. Among words they are words: NA is also a country.
-MISSING_WORDS = pa.array(
-    ["NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "None", r"\N"]
-)
+MISSING_WORDS = r"NA na N/A n/a #N/A <NA> NaN nan NaT NULL null None \N".split()
 
 # What a person would take for a number or a date, whether or not a spelling reads it.
 LOOKS_TYPED = (
@@ -54,7 +52,7 @@ def _numbers(text: pa.Array, mark: str) -> pa.Array:
 
 
 def _integers(text: pa.Array) -> pa.Array:
-    if pc.any(pc.starts_with(text, "0x", ignore_case=True)).as_py():
+    if any(pc.starts_with(text, start).true_count for start in ("0x", "0X")):
         raise ValueError("Arrow would read hexadecimal")
     return text.cast(pa.int64())
 

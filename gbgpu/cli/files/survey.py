@@ -13,6 +13,7 @@ from gbgpu.cli.files.spellings import (
     BOOLEAN,
     COMMA,
     DATE_ORDERS,
+    INTEGER,
     LOOKS_TYPED,
     MISSING_WORDS,
     POINT,
@@ -69,7 +70,7 @@ class Survey:
         """`known` are the words of a model, to which those of the file are matched."""
         self._name, self._expected = name, expected
         self._missing = pa.array(["", *(word.strip() for word in layout.na or ())])
-        self._not_typed = pa.concat_arrays([self._missing, MISSING_WORDS])
+        self._not_typed = pa.concat_arrays([self._missing, pa.array(MISSING_WORDS)])
         self._known = {tidy(word): word for word in known} | {word: word for word in known}
         kinds = {ANY: SPELLINGS, CODES: [NUMBER], TEXT: []}.get(expected, [expected])
         ruled_out = {POINT, COMMA} - {layout.decimal} if layout.decimal else set()
@@ -90,10 +91,20 @@ class Survey:
         """The preferred one of those that fit so far."""
         return next(iter(self._fitting), None)
 
+    @property
+    def number_type(self) -> pa.DataType | None:
+        """A type that the parser may give a batch, since its text would show nothing more."""
+        fitting = self._fitting.keys()
+        if self._expected == CODES or len(self._missing) > 1 or fitting - SPELLINGS[NUMBER].keys():
+            return None
+        return pa.int64() if INTEGER in fitting else pa.float64() if fitting == {POINT} else None
+
     def see(self, text: pa.Array, first_row: int) -> pa.Array | None:
         """Returns what `read` would by the present `spelling`, if that has been worked out."""
         if self._expected == TEXT:
             return None
+        if text.type != pa.string():
+            return self._see_numbers(text)
         whole = self._values_in(text)
         if not len(text := whole.drop_null()):
             return None
@@ -131,6 +142,14 @@ class Survey:
             if whole.null_count
             else values
         )
+
+    def _see_numbers(self, values: pa.Array) -> pa.Array:
+        """They have the `number_type`."""
+        n_values = len(values) - values.null_count
+        self._n_values, self._n_typed = self._n_values + n_values, self._n_typed + n_values
+        if BOOLEAN in self._fitting and {*pc.min_max(values).as_py().values()} - {0, 1, None}:
+            del self._fitting[BOOLEAN]
+        return values
 
     def _values_in(self, text: pa.Array) -> pa.Array:
         return _without(pc.utf8_trim_whitespace(text), self._not_typed)

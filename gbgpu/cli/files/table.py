@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from gbgpu.cli.files.cells import DelimitedCells, ParquetCells
 from gbgpu.cli.files.header import numbered
 from gbgpu.cli.files.names import listing, shown
+from gbgpu.cli.files.plain import NumberTypes
 from gbgpu.cli.files.records import Batch, Request, join_outcomes
 from gbgpu.cli.files.spellings import SPELLINGS, without_markers
 from gbgpu.cli.files.survey import ANY, CODES, TEXT, Survey
@@ -115,8 +116,9 @@ class TableData:
     def _survey(self) -> int:
         n_rows, n_bytes, surveys = 0, 0, self._surveys
         spellings: set[tuple[int, str | None]] = set()  # by which kept columns were read
+        numbers: dict[int, pa.DataType] = {}
         with ThreadPoolExecutor(pa.cpu_count()) as pool:
-            for cells in reading_bar(self._cells, "Checking"):
+            for cells in reading_bar(self._cells.batches(numbers), "Checking"):
                 columns = cells.columns
                 texts = [columns[place] for place in surveys]
                 found = pool.map(Survey.see, surveys.values(), texts, repeat(n_rows + 1))
@@ -124,8 +126,10 @@ class TableData:
                     if values is not None and place not in self._ids:
                         columns[place] = values
                         spellings.add((place, surveys[place].spelling))
+                numbers.clear()
+                numbers |= self._number_types()
                 n_rows += len(cells)
-                n_bytes += sum(each.get_total_buffer_size() for each in columns)
+                n_bytes += sum(each.nbytes for each in columns)
                 if self._kept is not None and n_bytes <= KEPT_BYTES:
                     self._kept.append(pa.record_batch(columns, cells.schema.names))
                 else:
@@ -137,10 +141,14 @@ class TableData:
             self._kept = None
         return n_rows
 
+    def _number_types(self) -> NumberTypes:
+        found = {place: survey.number_type for place, survey in self._surveys.items()}
+        return {place: kind for place, kind in found.items() if kind and place not in self._ids}
+
     def _read(self, cells: pa.RecordBatch, place: int) -> pa.Array:
         values = cells.column(place)
         if place in self._surveys:
-            if values.type == pa.string():  # else the survey has read it
+            if values.type == pa.string():  # else the survey or the parser has read it
                 values = self._surveys[place].read(values)
             return without_markers(values, self._na)
         values = without_markers(values, self._na)
@@ -163,7 +171,7 @@ class TableData:
 
     def _parts(self) -> Iterator[tuple[pa.RecordBatch, dict[str, np.ndarray]]]:
         n_rows = 0
-        for cells in self._cells if self._kept is None else self._kept:
+        for cells in self._kept or self._cells.batches(self._number_types()):
             yield cells, self._read_outcomes(cells, n_rows)
             n_rows += len(cells)
 
