@@ -1,5 +1,6 @@
 """The `gbgpu` command."""
 
+import gc
 import signal
 import sys
 import warnings
@@ -44,7 +45,20 @@ def run(arguments: Sequence[str]) -> int:
     return status
 
 
+class _WithoutPandas:
+    """Arrow imports pandas if it can, which is slow and of no use to any command."""
+
+    def find_spec(self, name: str, *_: Any) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("The gbgpu command does without pandas.", name=name)
+
+
 def main() -> None:
     # Unwinding removes a half-written file.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    sys.exit(run(sys.argv[1:]))
+    sys.meta_path.insert(0, _WithoutPandas())
+    # Modules are never garbage, so the collector is spared them: now, and on the way out.
+    gc.freeze()
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)

@@ -105,8 +105,7 @@ class DelimitedCells:
             raise NotPlain
         to_skip, step = self._header.n_rows, _rows_per_batch(len(self.types))
         for table in plain_tables(self._path, self._header.separator, len(self.types), numbers):
-            for first in range(to_skip, len(table), step):
-                yield from table.slice(first, step).combine_chunks().to_batches()
+            yield from filter(len, table.slice(to_skip).to_batches(step))
             to_skip = max(0, to_skip - len(table))
 
     def _padded_batches(self, n_rows: int) -> Iterator[pa.RecordBatch]:

@@ -4,9 +4,12 @@ Plain text is UTF-8 with a full row on each line, and quotes only around whole c
 reads that alike, whereas Arrow would pass over a stray quote and cannot pad a short row.
 """
 
+from collections import deque
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from itertools import chain, islice, repeat
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +24,9 @@ from gbgpu.cli.files.streams import whole_lines
 # By place, the columns that need not come as text where all their cells have that type.
 NumberTypes = Mapping[int, pa.DataType]
 
-_PIECES_IN_BLOCK = 8
+_PIECES_IN_BLOCK, _MAX_THREADS = 4, 8  # each thread holds a block
+# Arrow passes over its text once for each column, so it takes what fits in a core's cache.
+_PARSED_BYTES, _PARSED_COLUMN_BYTES = 2**18, 2**10
 
 
 class NotPlain(Exception):
@@ -31,21 +36,36 @@ class NotPlain(Exception):
 def plain_tables(
     path: Path, separator: str, n_columns: int, numbers: NumberTypes
 ) -> Iterator[pa.Table]:
-    """Without empty rows. `numbers` may change between tables; the first table is all text."""
-    pieces, names, n_rows = whole_lines(path), numbered(n_columns), 0
-    for n_pieces in chain([1], repeat(_PIECES_IN_BLOCK)):
-        if not (block := b"".join(islice(pieces, n_pieces))):
-            return
-        if not separator.isascii() or (b'"' in block and not _has_plain_quotes(block, separator)):
-            raise NotPlain
-        table = _with_numbers(block, separator, names, numbers) if n_rows and numbers else None
-        if table is None:
-            try:
-                table = without_empty_rows(_parse(block, separator, names, {}))
-            except pa.ArrowInvalid:
-                raise NotPlain from None
-        n_rows += len(table)
-        yield table
+    """Without empty rows. `numbers` may change between tables."""
+    if not separator.isascii():
+        raise NotPlain
+    pieces, read = whole_lines(path), partial(_read, separator, n_columns)
+    yield read(next(pieces), {})  # it has the header, and shows which columns hold numbers
+    blocks = iter(lambda: b"".join(islice(pieces, _PIECES_IN_BLOCK)), b"")
+    n_threads = min(pa.cpu_count(), _MAX_THREADS)
+    ahead: deque[tuple[bytes, NumberTypes, Future[pa.Table]]] = deque()
+    with ThreadPoolExecutor(n_threads) as pool:
+        while True:
+            for block in islice(blocks, n_threads + 1 - len(ahead)):
+                given = dict(numbers)
+                ahead.append((block, given, pool.submit(read, block, given)))
+            if not ahead:
+                return
+            block, given, table = ahead.popleft()
+            yield table.result() if given.items() <= numbers.items() else read(block, numbers)
+
+
+def _read(separator: str, n_columns: int, block: bytes, numbers: NumberTypes) -> pa.Table:
+    if b'"' in block and not _has_plain_quotes(block, separator):
+        raise NotPlain
+    if b"x" in block or b"X" in block:  # Arrow would read hexadecimal
+        numbers = {place: kind for place, kind in numbers.items() if kind != pa.int64()}
+    if numbers:
+        with suppress(NotPlain):
+            table = _parse(separator, n_columns, block, numbers)
+            if len(without_empty_rows(table)) == len(table):  # a row of NA only looks empty
+                return table
+    return without_empty_rows(_parse(separator, n_columns, block, {}))
 
 
 def _has_plain_quotes(block: bytes, separator: str) -> bool:
@@ -55,27 +75,18 @@ def _has_plain_quotes(block: bytes, separator: str) -> bool:
     return pc.match_substring_regex(text, rf"\A({cell}[{ends}])*{cell}\z").as_py()
 
 
-def _with_numbers(
-    block: bytes, separator: str, names: list[str], numbers: NumberTypes
-) -> pa.Table | None:
-    """None unless that gives what the text would."""
-    if b"x" in block or b"X" in block:  # Arrow would read hexadecimal
-        numbers = {place: kind for place, kind in numbers.items() if kind != pa.int64()}
-    with suppress(pa.ArrowInvalid):
-        table = _parse(block, separator, names, numbers)
-        if len(without_empty_rows(table)) == len(table):  # a row of NA looks empty, but is not
-            return table
-    return None
-
-
-def _parse(block: bytes, separator: str, names: list[str], numbers: NumberTypes) -> pa.Table:
+def _parse(separator: str, n_columns: int, block: bytes, numbers: NumberTypes) -> pa.Table:
+    names, size = numbered(n_columns), _PARSED_BYTES + _PARSED_COLUMN_BYTES * n_columns
     types = {name: numbers.get(place, pa.string()) for place, name in enumerate(names)}
-    return pa.csv.read_csv(
-        pa.BufferReader(block),
-        pa.csv.ReadOptions(column_names=names),
-        pa.csv.ParseOptions(delimiter=separator),
-        pa.csv.ConvertOptions(column_types=types, null_values=["", *MISSING_WORDS]),
-    )
+    try:
+        return pa.csv.read_csv(
+            pa.BufferReader(block),
+            pa.csv.ReadOptions(column_names=names, use_threads=False, block_size=size),
+            pa.csv.ParseOptions(delimiter=separator),
+            pa.csv.ConvertOptions(column_types=types, null_values=["", *MISSING_WORDS]),
+        ).combine_chunks()
+    except pa.ArrowInvalid:
+        raise NotPlain from None
 
 
 def is_filled(cells: pa.Array) -> pa.Array:
