@@ -6,6 +6,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -58,7 +59,8 @@ def writing(path: Path | None, inputs: Iterable[Path]) -> Iterator[Write]:
     is_parquet, codec = endings[-1:] == [".parquet"], codec_of(path) if path else None
     safe: Callable[[str], str] = str if is_parquet else _as_text
     writer: Any = None
-    with ExitStack() as stack:
+    written: list[Future] = []
+    with ExitStack() as stack, ThreadPoolExecutor(1) as pool:
         file = stack.enter_context(replacing(path) if path else _standard_output())
         # Arrow closes what it writes to, so it gets a handle of its own.
         sink = stack.enter_context(open(file.fileno(), "wb", closefd=False))
@@ -81,6 +83,12 @@ def writing(path: Path | None, inputs: Iterable[Path]) -> Iterator[Write]:
                 style = pa.csv.WriteOptions(delimiter="\t" if ".tsv" in endings else ",")
                 writer = pa.csv.CSVWriter(sink, table.schema, write_options=style)
                 stack.enter_context(writer)
-            writer.write_table(table)
+            wait()
+            written.append(pool.submit(writer.write_table, table))  # while the next is worked out
+
+        def wait() -> None:
+            while written:
+                written.pop().result()
 
         yield write
+        wait()

@@ -14,6 +14,7 @@ from gbgpu.cli.files.opening import blaming, open_data
 from gbgpu.cli.files.records import Batch, Data, Request
 from gbgpu.cli.messages import counted, reading_bar, say
 from gbgpu.cli.options import Layout
+from gbgpu.cli.starting import starting_backend
 from gbgpu.estimators.base import GBEstimator
 from gbgpu.records.schema import Schema
 
@@ -25,10 +26,11 @@ def batches_for(
     model = estimator._fitted_model()
     if model.needs_offset and not request.outcomes.get("offset", True):
         raise ValueError("This model was fitted with an offset: give its column to --offset.")
-    estimator._prediction_backend()  # a missing GPU is no fault of the file's
     request = replace(request, schema=model.schema, classes=model.classes)
+    with starting_backend(estimator.backend, estimator.n_jobs), blaming(path):
+        data = open_data(path, layout, request)
     with blaming(path):
-        yield _noting_unknown(open_data(path, layout, request), model.schema)
+        yield _noting_unknown(data, model.schema)
 
 
 def _noting_unknown(data: Data, schema: Schema) -> Iterator[Batch]:

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from gbgpu.backends.switch import choose_backend
 from gbgpu.cli.estimator_flags import Flags, read_flag, read_flags, with_features
 from gbgpu.cli.files.names import folded, listing, shown
 from gbgpu.cli.files.opening import blaming, open_data
@@ -21,6 +20,7 @@ from gbgpu.cli.messages import counted, reading_bar, say
 from gbgpu.cli.options import Layout
 from gbgpu.cli.output import require_writable
 from gbgpu.cli.scoring import Score, report, score, without_features
+from gbgpu.cli.starting import starting_backend
 from gbgpu.cli.tasks import CLASSIFICATION, ESTIMATORS, RANKING, task_of_flags, task_of_outcomes
 from gbgpu.data.dataset import Dataset
 from gbgpu.data.examples import read_examples
@@ -84,13 +84,13 @@ class _Rows:
 def run(job: Job, as_json: bool) -> None:
     testing = job.testing
     require_writable(job.model, (job.data, testing.file, job.eval_set))
-    choose_backend(read_flag(job.flags, "backend"), read_flag(job.flags, "n_jobs"))
     previous = load(job.model) if read_flag(job.flags, "warm_start") else None
     if testing.file and any(_same(testing.file, each) for each in (job.data, job.eval_set)):
         raise ValueError("--test must be a file that has no part in training.")
     if _same(job.data, job.eval_set):
         raise ValueError("--eval-set must not be DATA, whose held-out rows may choose nothing.")
-    rows, task, estimator = _prepare(job, previous)
+    with starting_backend(read_flag(job.flags, "backend"), read_flag(job.flags, "n_jobs")):
+        rows, task, estimator = _prepare(job, previous)
     split = _split(job, rows, estimator)
     eval_set = None
     if job.eval_set is not None:
