@@ -209,6 +209,21 @@ def test_predict_keeps_order_and_ids_and_writes_no_formula(cli):
     assert pa.parquet.read_table("out.parquet")["prediction"].to_pylist() == list(model.predict(X))
 
 
+@pytest.mark.parametrize(
+    "y", [Y > 0, np.digitize(Y, [0, 1]), np.column_stack([Y > 0, Y > 1])], ids=["2", "3", "labels"]
+)
+@pytest.mark.parametrize("rate", [0.5, 1e-30], ids=["clear", "equal probabilities"])
+def test_predict_gives_the_librarys_labels(cli, y, rate):
+    model = classifier(learning_rate=rate, init_score=0).fit(X, y.astype(int))
+    model.save("m.json")
+    write()
+    table = columns(cli("predict m.json data.csv").out)
+    labels = numbers(table, *(name for name in table if name.startswith("prediction")))
+    np.testing.assert_array_equal(labels, model.predict(X))
+    assert len(np.unique(labels)) > 1
+    assert (np.ptp(model.predict_proba(X)) == 0) == (rate < 0.5)
+
+
 def test_predict_names_quantiles_and_reads_offsets(cli):
     model = regressor(loss="quantile", quantile=[0.1, 0.9]).fit(X, Y, offset=Y / 2)
     model.save("m.json")
@@ -320,3 +335,19 @@ def test_files_need_no_frame_library_and_other_commands_no_reader(tmp_path):
         assert "sklearn.datasets" not in sys.modules
     """
     assert len(run_python(script, tmp_path, GBGPU_BACKEND="numpy").splitlines()) > N_ROWS
+
+
+def test_predicting_from_plain_text_loads_neither_pandas_nor_duckdb(tmp_path):
+    write(tmp_path / "data.csv")
+    classifier().fit(X, WORDS).save(tmp_path / "m.json")
+    script = """
+        import atexit, sys
+        from gbgpu.cli import main
+
+        unused = {"pandas", "duckdb"} - sys.modules.keys()  # some scikit-learns import pandas
+        atexit.register(lambda: print(unused & sys.modules.keys()))
+        sys.argv[1:] = "predict m.json data.csv -o out.csv".split()
+        main()
+    """
+    assert run_python(script, tmp_path, GBGPU_BACKEND="numpy") == "set()"
+    assert len((tmp_path / "out.csv").read_text().splitlines()) == N_ROWS + 1

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from gbgpu.cli.files import cells, table
+from gbgpu.cli.files import cells, streams, table
 from gbgpu.cli.files.header import MAX_COLUMNS
 from gbgpu.cli.files.opening import open_data
 from gbgpu.cli.files.records import Request, join_batches
@@ -192,6 +192,75 @@ def test_types_come_from_every_row(read, monkeypatch):
     assert read(many + "0.5,1\n").X["x"].to_pylist()[-2:] == [1, 0.5]
     with pytest.raises(ValueError, match="row 30,001 has 'none yet'"):
         read(many + "none yet,1\n")
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """A thousand short rows then fill several, and the later ones are parsed as numbers."""
+    monkeypatch.setattr(streams, "MAX_LINE_BYTES", 100)
+
+
+def amid(usual, odd):
+    rows = [f"{usual},{row}" for row in range(2000)]
+    return "\n".join(["x,y", *rows[:1000], odd, *rows[1000:]])
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd", "expected"),
+    [
+        ("7", "2.5", 2.5),
+        ("7", str(2**62 + 1), 2**62 + 1),
+        ("7", '"2,5"', 2.5),
+        ("0", "true", True),
+        ("0.5", "NA", None),
+        ("0.5", " NA ", None),
+        ("0.5", '"1,234.5"', 1234.5),
+        ("0.5", "-inf", -np.inf),
+    ],
+)
+def test_an_odd_cell_far_into_a_column_of_numbers(read, small_blocks, usual, odd, expected):
+    found = read(amid(usual, f"{odd},0")).X["x"].to_pylist()
+    assert found == [float(usual)] * 1000 + [expected] + [float(usual)] * 1000
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd", "cause"),
+    [
+        ("7", "0x1F,0", "row 1,001 has '0x1F'"),
+        ("7", "true,0", "row 1,001 has 'true'"),
+        ("0.5", "oops,0", "row 1,001 has 'oops'"),
+        ("0.5", "NA,NA", "row 1,001 has none"),
+        ("0.5", "0.5", "Row 1,001 has fewer cells"),
+        ("0.5", "0.5,1,1", "Row 1,001 has more cells"),
+        ("a", 'a,"1', "Row 1,001|quote"),
+    ],
+)
+def test_a_fault_far_into_a_file_is_named(read, small_blocks, usual, odd, cause):
+    with pytest.raises(ValueError, match=cause):
+        read(amid(usual, odd))
+
+
+@pytest.mark.parametrize("odd", ['"a\nb",-1', '5" or 8" disk,-1', "a,-1,", "a,-1\n  ", "a,-1\n,"])
+@pytest.mark.parametrize("ends", [["\n"], ["\r\n"], ["\r", "\r\n", "\n,\n"]], ids=repr)
+def test_no_row_is_lost_or_repeated_where_a_file_stops_being_plain(read, small_blocks, odd, ends):
+    content = amid("a", "ODD").replace("\n", ends[-1])
+    for end in ends[:-1]:
+        content = content.replace(ends[-1], end, 10)
+    found = read(content.replace("ODD", odd)).outcomes["y"].tolist()
+    assert found == [*range(1000), -1, *range(1000, 2000)]
+
+
+@pytest.mark.parametrize("end", ["", "\n"])
+def test_a_total_is_refused_at_the_end_of_a_long_file(read, small_blocks, end):
+    with pytest.raises(ValueError, match="'Total' of the others"):
+        read(amid("0.5", "1,1") + "\nTotal,5" + end)
+    assert len(read(amid("sum", "a,1") + end)) == 2001
+
+
+def test_a_plain_file_needs_no_second_parser(read, small_blocks, monkeypatch):
+    monkeypatch.delattr(cells, "_query")
+    batch = read("\ufeff" + amid('"a, ""b"""', "c,0\r"))
+    assert batch.X["x"].to_pylist() == ['a, "b"'] * 1000 + ["c"] + ['a, "b"'] * 1000
 
 
 def test_libsvm_is_known_by_its_content_and_takes_a_models_width(read):

@@ -1,1 +1,1 @@
-"""Data files as batches of typed rows. Importing any module here loads DuckDB or Arrow."""
+"""Data files as batches of typed rows. Importing any module here loads Arrow."""

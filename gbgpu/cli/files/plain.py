@@ -4,6 +4,7 @@ Plain text is UTF-8 with a full row on each line, and quotes only around whole c
 reads that alike, whereas Arrow would pass over a stray quote and cannot pad a short row.
 """
 
+from codecs import BOM_UTF8
 from collections import deque
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -40,10 +41,11 @@ def plain_tables(
     if not separator.isascii():
         raise NotPlain
     pieces, read = whole_lines(path), partial(_read, separator, n_columns)
-    yield read(next(pieces), {})  # it has the header, and shows which columns hold numbers
+    # The first has the header, and shows which columns hold numbers.
+    yield read(next(pieces).removeprefix(BOM_UTF8), {})
     blocks = iter(lambda: b"".join(islice(pieces, _PIECES_IN_BLOCK)), b"")
     n_threads = min(pa.cpu_count(), _MAX_THREADS)
-    ahead: deque[tuple[bytes, NumberTypes, Future[pa.Table]]] = deque()
+    ahead: deque[tuple[bytes, dict[int, pa.DataType], Future[pa.Table]]] = deque()
     with ThreadPoolExecutor(n_threads) as pool:
         while True:
             for block in islice(blocks, n_threads + 1 - len(ahead)):
@@ -56,9 +58,10 @@ def plain_tables(
 
 
 def _read(separator: str, n_columns: int, block: bytes, numbers: NumberTypes) -> pa.Table:
-    if b'"' in block and not _has_plain_quotes(block, separator):
+    if block.startswith(BOM_UTF8) or (b'"' in block and not _has_plain_quotes(block, separator)):
         raise NotPlain
-    if b"x" in block or b"X" in block:  # Arrow would read hexadecimal
+    # Arrow would read hexadecimal. Most blocks have no x at all, which is far quicker to see.
+    if (b"x" in block or b"X" in block) and _matches(block, "0[xX]"):
         numbers = {place: kind for place, kind in numbers.items() if kind != pa.int64()}
     if numbers:
         with suppress(NotPlain):
@@ -71,8 +74,12 @@ def _read(separator: str, n_columns: int, block: bytes, numbers: NumberTypes) ->
 def _has_plain_quotes(block: bytes, separator: str) -> bool:
     ends = rf"\x{ord(separator):02x}\r\n"
     cell = rf'("([^"\r\n]|"")*"|[^"{ends}]*)'
-    text = pa.scalar(block.removeprefix("\ufeff".encode()))
-    return pc.match_substring_regex(text, rf"\A({cell}[{ends}])*{cell}\z").as_py()
+    return _matches(block, rf"\A({cell}[{ends}])*{cell}\z")
+
+
+def _matches(block: bytes, pattern: str) -> bool:
+    """Unlike `re`, in linear time and without the GIL."""
+    return pc.match_substring_regex(pa.scalar(block), pattern).as_py()
 
 
 def _parse(separator: str, n_columns: int, block: bytes, numbers: NumberTypes) -> pa.Table:

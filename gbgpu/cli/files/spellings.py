@@ -16,7 +16,10 @@ from gbgpu.records.schema import DATETIME, INSTANT, NUMBER, TIME
 INTEGER, POINT, COMMA, BOOLEAN = "integer", ".", ",", "boolean"
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 # Missing among numbers and times. Among words they are words: NA is also a country.
-MISSING_WORDS = r"NA na N/A n/a #N/A <NA> NaN nan NaT NULL null None \N".split()
+MISSING_WORDS = (
+    *("NA", "na", "N/A", "n/a", "#N/A", "<NA>"),
+    *("NaN", "nan", "NaT", "NULL", "null", "None", r"\N"),
+)
 
 # What a person would take for a number or a date, whether or not a spelling reads it.
 LOOKS_TYPED = (

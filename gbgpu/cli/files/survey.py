@@ -207,7 +207,15 @@ class Survey:
                 "holds categories, give it to --categorical-features, or if classes, give --task."
             )
 
+    def accepts(self, spelling: str | None) -> bool:
+        """Whether `read` can take values that were read by that spelling, in place of text."""
+        return spelling == self.spelling or (
+            spelling == INTEGER and self.spelling in (POINT, COMMA)
+        )
+
     def read(self, text: pa.Array) -> pa.Array:
+        if text.type != pa.string():
+            return text.cast(pa.float64(), safe=False) if self.spelling in (POINT, COMMA) else text
         if self.spelling is not None:
             return self._fitting[self.spelling](self._values_in(text))
         missing = set(self._missing.to_pylist())

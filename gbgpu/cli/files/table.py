@@ -19,7 +19,7 @@ from gbgpu.cli.messages import counted, reading_bar, say
 from gbgpu.cli.options import Layout
 from gbgpu.records.schema import CATEGORY, NUMBER, OFFSET, Feature, Schema
 
-KEPT_BYTES = 2**28  # the batches of a table that takes more are read again for each pass
+KEPT_BYTES = 2**28  # of what checking has read, for the first pass; else that reads it again
 
 _Expected = tuple[str, tuple]  # a kind of column, and the words that a model knows in it
 
@@ -137,7 +137,7 @@ class TableData:
         marks = set().union(*(survey.decimal_marks for survey in self._surveys.values()))
         for survey in self._surveys.values():
             survey.settle(marks, self._cells.usual_mark)
-        if any(surveys[place].spelling != spelling for place, spelling in spellings):
+        if not all(surveys[place].accepts(spelling) for place, spelling in spellings):
             self._kept = None
         return n_rows
 
@@ -148,9 +148,7 @@ class TableData:
     def _read(self, cells: pa.RecordBatch, place: int) -> pa.Array:
         values = cells.column(place)
         if place in self._surveys:
-            if values.type == pa.string():  # else the survey or the parser has read it
-                values = self._surveys[place].read(values)
-            return without_markers(values, self._na)
+            return without_markers(self._surveys[place].read(values), self._na)
         values = without_markers(values, self._na)
         return values.cast(pa.string()) if place in self._as_text else values
 
@@ -169,9 +167,11 @@ class TableData:
         found = {role: list(map(column, places)) for role, places in self._outcomes.items()}
         return {role: np.column_stack(v) if len(v) > 1 else v[0] for role, v in found.items()}
 
-    def _parts(self) -> Iterator[tuple[pa.RecordBatch, dict[str, np.ndarray]]]:
+    def _parts(
+        self, kept: list[pa.RecordBatch] | None
+    ) -> Iterator[tuple[pa.RecordBatch, dict[str, np.ndarray]]]:
         n_rows = 0
-        for cells in self._kept or self._cells.batches(self._number_types()):
+        for cells in kept or self._cells.batches(self._number_types()):
             yield cells, self._read_outcomes(cells, n_rows)
             n_rows += len(cells)
 
@@ -188,11 +188,12 @@ class TableData:
         """A table with no rows gives one empty batch."""
         if not self.n_rows:
             yield self._batch(self._no_cells(), self._read_outcomes(self._no_cells(), 0))
-        for cells, outcomes in self._parts():
+        kept, self._kept = self._kept, None  # a caller that needs them again keeps its own
+        for cells, outcomes in self._parts(kept):
             yield self._batch(cells, outcomes)
 
     def outcomes(self) -> dict[str, np.ndarray]:
-        return join_outcomes([outcomes for _, outcomes in self._parts()])
+        return join_outcomes([outcomes for _, outcomes in self._parts(self._kept)])
 
     def feature(self, column: str) -> str:
         name = self._cells.names.all[self._cells.names.place(column)]
