@@ -1,4 +1,4 @@
-"""Parses delimited text with Arrow, on all threads, for as long as the text is plain.
+"""Parses delimited text with Arrow, on several threads, for as long as the text is plain.
 
 Plain text is UTF-8 with a full row on each line, and quotes only around whole cells. Every parser
 reads that alike, whereas Arrow would pass over a stray quote and cannot pad a short row.
