@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from gbgpu.cli.files.cells import DelimitedCells, ParquetCells
 from gbgpu.cli.files.header import numbered
 from gbgpu.cli.files.names import listing, shown
+from gbgpu.cli.files.plain import NumberTypes
 from gbgpu.cli.files.records import Batch, Request, join_outcomes
 from gbgpu.cli.files.spellings import SPELLINGS, without_markers
 from gbgpu.cli.files.survey import ANY, CODES, TEXT, Survey
@@ -18,7 +19,7 @@ from gbgpu.cli.messages import counted, reading_bar, say
 from gbgpu.cli.options import Layout
 from gbgpu.records.schema import CATEGORY, NUMBER, OFFSET, Feature, Schema
 
-KEPT_BYTES = 2**28  # the batches of a table that takes more are read again for each pass
+KEPT_BYTES = 2**28  # of what checking has read, for the first pass; else that reads it again
 
 _Expected = tuple[str, tuple]  # a kind of column, and the words that a model knows in it
 
@@ -115,8 +116,9 @@ class TableData:
     def _survey(self) -> int:
         n_rows, n_bytes, surveys = 0, 0, self._surveys
         spellings: set[tuple[int, str | None]] = set()  # by which kept columns were read
+        numbers: dict[int, pa.DataType] = {}
         with ThreadPoolExecutor(pa.cpu_count()) as pool:
-            for cells in reading_bar(self._cells, "Checking"):
+            for cells in reading_bar(self._cells.batches(numbers), "Checking"):
                 columns = cells.columns
                 texts = [columns[place] for place in surveys]
                 found = pool.map(Survey.see, surveys.values(), texts, repeat(n_rows + 1))
@@ -124,8 +126,10 @@ class TableData:
                     if values is not None and place not in self._ids:
                         columns[place] = values
                         spellings.add((place, surveys[place].spelling))
+                numbers.clear()
+                numbers |= self._number_types()
                 n_rows += len(cells)
-                n_bytes += sum(each.get_total_buffer_size() for each in columns)
+                n_bytes += sum(each.nbytes for each in columns)
                 if self._kept is not None and n_bytes <= KEPT_BYTES:
                     self._kept.append(pa.record_batch(columns, cells.schema.names))
                 else:
@@ -133,16 +137,18 @@ class TableData:
         marks = set().union(*(survey.decimal_marks for survey in self._surveys.values()))
         for survey in self._surveys.values():
             survey.settle(marks, self._cells.usual_mark)
-        if any(surveys[place].spelling != spelling for place, spelling in spellings):
+        if not all(surveys[place].accepts(spelling) for place, spelling in spellings):
             self._kept = None
         return n_rows
+
+    def _number_types(self) -> NumberTypes:
+        found = {place: survey.number_type for place, survey in self._surveys.items()}
+        return {place: kind for place, kind in found.items() if kind and place not in self._ids}
 
     def _read(self, cells: pa.RecordBatch, place: int) -> pa.Array:
         values = cells.column(place)
         if place in self._surveys:
-            if values.type == pa.string():  # else the survey has read it
-                values = self._surveys[place].read(values)
-            return without_markers(values, self._na)
+            return without_markers(self._surveys[place].read(values), self._na)
         values = without_markers(values, self._na)
         return values.cast(pa.string()) if place in self._as_text else values
 
@@ -161,9 +167,11 @@ class TableData:
         found = {role: list(map(column, places)) for role, places in self._outcomes.items()}
         return {role: np.column_stack(v) if len(v) > 1 else v[0] for role, v in found.items()}
 
-    def _parts(self) -> Iterator[tuple[pa.RecordBatch, dict[str, np.ndarray]]]:
+    def _parts(
+        self, kept: list[pa.RecordBatch] | None
+    ) -> Iterator[tuple[pa.RecordBatch, dict[str, np.ndarray]]]:
         n_rows = 0
-        for cells in self._cells if self._kept is None else self._kept:
+        for cells in kept or self._cells.batches(self._number_types()):
             yield cells, self._read_outcomes(cells, n_rows)
             n_rows += len(cells)
 
@@ -180,11 +188,12 @@ class TableData:
         """A table with no rows gives one empty batch."""
         if not self.n_rows:
             yield self._batch(self._no_cells(), self._read_outcomes(self._no_cells(), 0))
-        for cells, outcomes in self._parts():
+        kept, self._kept = self._kept, None  # a caller that needs them again keeps its own
+        for cells, outcomes in self._parts(kept):
             yield self._batch(cells, outcomes)
 
     def outcomes(self) -> dict[str, np.ndarray]:
-        return join_outcomes([outcomes for _, outcomes in self._parts()])
+        return join_outcomes([outcomes for _, outcomes in self._parts(self._kept)])
 
     def feature(self, column: str) -> str:
         name = self._cells.names.all[self._cells.names.place(column)]
