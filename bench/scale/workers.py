@@ -1,7 +1,9 @@
 """One and two Dask workers, beside XGBoost on the same cluster."""
 
 import logging
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
+from operator import itemgetter
 from time import perf_counter
 from typing import Any
 
@@ -43,6 +45,14 @@ def _gbgpu(client: Any, X: Any, y: Any, rounds: int) -> Row:
     return {"Fit, s": seconds, "Boosting, s": model.timings_["boosting"], "Test loss": loss}
 
 
+def _apart(client: Any, X: Any, y: Any, rounds: int) -> Row:
+    """The slower of two workers that each fit their half, at once and with no exchange."""
+    halves = slice(len(y) // 2), slice(len(y) // 2, None)
+    with ThreadPoolExecutor(2) as pool:
+        found = pool.map(lambda half: _gbgpu(client, X[half], y[half], rounds), halves)
+        return max(found, key=itemgetter("Boosting, s"))
+
+
 def _xgboost(client: Any, X: Any, y: Any, rounds: int) -> Row:
     import xgboost.collective
     import xgboost.dask
@@ -63,6 +73,7 @@ def _is_isolated() -> bool:
 def dask(scale: float, rounds: int) -> list[Row]:
     """28 features, on single-thread worker processes, after a warm-up fit.
 
+    "Halves apart" makes two models. It shows what the machine allows if exchanges cost nothing.
     XGBoost opens sockets of its own, so it runs only where loopback is the only interface:
     `unshare -rn sh -c 'ip link set lo up; python -m bench.scale dask'`.
     """
@@ -70,8 +81,10 @@ def dask(scale: float, rounds: int) -> list[Row]:
 
     fits, found = {"gbgpu": _gbgpu}, []
     for n_workers in (1, 2):
-        if n_workers == 2 and find_spec("xgboost") and _is_isolated():
-            fits["xgboost"] = _xgboost
+        if n_workers == 2:
+            fits["gbgpu, halves apart"] = _apart
+            if find_spec("xgboost") and _is_isolated():
+                fits["xgboost"] = _xgboost
         cluster = LocalCluster(
             n_workers=n_workers,
             threads_per_worker=1,
