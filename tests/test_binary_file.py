@@ -171,6 +171,18 @@ def test_a_bad_reference_to_an_array_is_refused(path, content, place, value, mes
         gbgpu.load(path)
 
 
+@pytest.mark.parametrize("keys", [["left", "rows", "cover", "value"], ["unknown", "unused"]])
+def test_arrays_that_are_together_larger_than_the_file_are_refused(path, content, keys):
+    """By sharing their bytes, they could take far more memory and time than its size allows."""
+    line, data = parts(content)
+    document = json.loads(line)
+    for key in keys:
+        document["trees"][key] = {"type": "int8", "start": 0, "length": len(data)}
+    path.write_bytes(sealed(json.dumps(document).encode() + b"\n" + data))
+    with pytest.raises(ValueError, match="share"):
+        gbgpu.load(path)
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [(b"{}", "no end"), (b"[]\n", "object"), (b"[" * 99 + b"\n", "nested"), (b"\n", "JSON")],

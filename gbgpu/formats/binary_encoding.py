@@ -44,16 +44,19 @@ def decode(content: bytes) -> Any:
     require(end >= 0, "its line of JSON has no end")
     document, data = parse_json(content[first:end]), memoryview(content)[end + 1 :]
     if isinstance(document, dict) and isinstance(trees := document.get("trees"), dict):
-        trees |= {key: _view(key, at, data) for key, at in trees.items() if isinstance(at, dict)}
+        n_bytes = 0
+        for key, place in trees.items():
+            if isinstance(place, dict):
+                trees[key] = _view(key, place, data)
+                n_bytes += trees[key].nbytes
+                # Otherwise the file's size would not limit the memory and time that checks take.
+                require(n_bytes <= len(data), "its arrays share bytes")
     return document
 
 
 def _view(key: str, place: dict, data: memoryview) -> np.ndarray:
-    name, start, length = (
-        get(place, "type", str),
-        get(place, "start", int),
-        get(place, "length", int),
-    )
+    name = get(place, "type", str)
+    start, length = get(place, "start", int), get(place, "length", int)
     require(name in _TYPES, f"{key!r} cannot be of type {name!r}")
     dtype = np.dtype(_TYPES[name])
     is_inside = 0 <= start <= start + length * dtype.itemsize <= len(data)
