@@ -6,6 +6,7 @@ import pickle
 import random
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -232,6 +233,19 @@ def test_a_file_that_is_no_checkpoint_is_refused(path):
     assert_refused(path, "not a usable checkpoint", regressor(), pick(TABLE))
     path.write_bytes(b"")
     assert_refused(path, "not a usable checkpoint", regressor(), pick(TABLE))
+
+
+def test_a_large_file_that_is_no_checkpoint_is_not_read(path):
+    """It may be the training data, named by mistake."""
+    with path.open("wb") as file:
+        file.truncate(2**27)
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match="not a usable checkpoint"):
+            regressor(checkpoint=path).fit(**pick(TABLE))
+        assert tracemalloc.get_traced_memory()[1] < 2**26
+    finally:
+        tracemalloc.stop()
 
 
 def test_damage_is_refused_wherever_it_is(path):

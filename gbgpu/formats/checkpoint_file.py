@@ -36,7 +36,8 @@ def decode_checkpoint(path: str | os.PathLike) -> tuple[Model, dict[str, Any], d
     """The model is checked as one from a model file is."""
     require(os.path.isfile(path), "it is not a file")
     with open(path, "rb") as file:
-        content = unseal(_FORMAT, file.read())
+        start = file.read(len(_FORMAT))  # a file of another kind may be too large to read
+        content = unseal(_FORMAT, start + file.read() if start == _FORMAT else start)
     with np.load(io.BytesIO(content), allow_pickle=False) as stored:
         header = json.loads(stored["header"].tobytes())
         joined, ends = stored["sets"].tobytes(), np.cumsum(stored["set_sizes"]).tolist()
