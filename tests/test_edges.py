@@ -2,12 +2,14 @@
 
 import itertools
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gbgpu.data import sampling
+from gbgpu.records.data import Table
 from tests.helpers import MEANS, base_data, nodes_of, regressor, reloaded, route, skip_if_emulated
 
 
@@ -163,6 +165,16 @@ def test_a_flag_on_ten_of_two_million_rows_is_learned():
 def test_a_flag_that_the_bin_sample_misses_is_learned(backend, monkeypatch, flag, dtype):
     monkeypatch.setattr(sampling, "MAX_SAMPLE_ROWS", 16)
     assert_rare_flag_is_learned(backend, 4000, 2, flag, dtype)
+
+
+def test_threads_that_have_nothing_to_sort_take_no_memory():
+    X = np.random.default_rng(0).normal(size=(2**15, 33))
+    tracemalloc.start()
+    try:
+        sampling.find_cuts(sampling.Sample(Table((X,)), True), {}, 256, np.zeros(33, bool), 64)
+        assert tracemalloc.get_traced_memory()[1] < 4 * X.nbytes
+    finally:
+        tracemalloc.stop()
 
 
 def bins_used(nodes, feature):

@@ -111,7 +111,7 @@ def _dense_edges(
     # What a thread allocates stays in an arena of its own, where the fit cannot use it again.
     rooms: SimpleQueue[np.ndarray] = SimpleQueue()
     widest = max(block.shape[1] * _sortable(block.dtype).itemsize for _, block in groups)
-    for _ in range(1 if is_serial else n_threads):
+    for _ in range(1 if is_serial else min(n_threads, len(groups))):
         rooms.put(np.empty(widest * sample.n_rows, np.uint8))
 
     def group_edges(group: tuple[int, Array]) -> list[Edges]:
