@@ -1,11 +1,13 @@
 """Fits on a cluster of worker processes. test_workers.py has the cases that need no cluster."""
 
+import asyncio
 import os
 import signal
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -76,6 +78,33 @@ def listening(pid):
         for each in sockets
         if each.status == psutil.CONN_LISTEN or each.type == socket.SOCK_DGRAM
     }
+
+
+@pytest.mark.parametrize("size", [2, 3, 4])
+def test_no_letter_changes_before_a_slow_worker_has_read_it(size):
+    """Workers in one process get the sender's own buffer, not a copy."""
+
+    class SlowMailbox(on_dask.comm.Mailbox):
+        def take(self, step, sender, timeout):
+            letter = super().take(step, sender, timeout)
+            time.sleep(0.002 * (self is boxes[step // 3 % size]))
+            return letter
+
+    boxes = [SlowMailbox() for _ in range(size)]
+    actors = [SimpleNamespace(put=lambda *a, box=box: asyncio.run(box.put(*a))) for box in boxes]
+
+    def work(rank):
+        comm = on_dask.comm.DaskComm(rank, actors, boxes[rank], 20)
+        rng = np.random.default_rng(0)
+        for _ in range(60):
+            limits = 2 ** rng.choice([8, 31, 40], (size, 1))
+            given = rng.integers(-limits, limits, (size, rng.choice([0, 5, 5000, 9001, 20000])))
+            np.testing.assert_array_equal(comm.add(given[rank].copy()), given.sum(axis=0))
+            if rng.random() < 0.3:
+                assert comm.gather(rank) == list(range(size))
+
+    with ThreadPoolExecutor(size) as pool:
+        list(pool.map(work, range(size)))
 
 
 def test_the_cluster_listens_on_loopback_only(client):

@@ -60,7 +60,7 @@ class DaskComm(Comm):
         self._buffers = [np.empty(0, np.int64)] * 2
 
     def _exchange(self, outgoing: list[np.ndarray]) -> list[np.ndarray]:
-        """An array for each worker, and one from each. Those sent must outlast the next exchange."""
+        """An array to each worker, and one from each. Those sent must outlast the next exchange."""
         self._step += 1
         others = [rank for rank in range(self.size) if rank != self.rank]
         # Asking how a letter fared takes a turn of the event loop. One that fails leaves its
