@@ -82,6 +82,21 @@ def test_train_saves_the_model_that_the_library_fits_on_all_rows(cli, monkeypatc
     assert "held-out rows that chose nothing (80)" in out
 
 
+@pytest.mark.parametrize(
+    ("late", "flag"),
+    [
+        ("Oslo", "--test"),
+        ("2024-01-31", "--test"),
+        ("2024-01-31", "--eval-set"),
+        (7, "--categorical-features late --test"),
+    ],
+)
+def test_another_file_takes_the_type_of_a_column_that_starts_empty(cli, late, flag):
+    write(late=[None] * 500 + [late] * 100, y=Y)
+    write("other.csv", late=[late] * N_ROWS, y=Y)
+    cli(f"{TRAIN} --target y {flag} other.csv")
+
+
 def test_the_score_is_of_rows_that_the_scored_model_never_saw(cli):
     write(y=Y)
     out, err = cli(f"{TRAIN} --target y --test-split last --no-refit --json")

@@ -257,6 +257,34 @@ def test_a_total_is_refused_at_the_end_of_a_long_file(read, small_blocks, end):
     assert len(read(amid("sum", "a,1") + end)) == 2001
 
 
+def in_order(*runs):
+    return "x,y\n" + "".join(f"{value},1\n" for run in runs for value in run)
+
+
+def test_numbers_are_not_taken_for_categories_where_a_marker_follows_them(read, small_blocks):
+    for n_numbers in range(20, 120, 5):  # some end where a block does
+        with pytest.raises(ValueError, match="looks like numbers"):
+            read(in_order(range(10**15, 10**15 + n_numbers), "?" * 500))
+
+
+def test_a_block_of_numbers_among_many_words_is_of_categories(read, small_blocks):
+    content = in_order((f"A{row}" for row in range(500)), range(200))
+    assert read(content).X["x"].type == pa.string()
+
+
+def test_full_batches_hold_every_row_once(tmp_path, small_blocks, monkeypatch):
+    monkeypatch.setattr(cells, "BATCH_CELLS", 1)
+    (path := tmp_path / "data.csv").write_text(content := amid("a", '"a\nb",-1'))
+    found = list(cells.full_batches(cells.DelimitedCells(path, content, Layout(), ["y"]), [1]))
+    assert {len(batch) for batch in found[:-1]} == {256}
+    rows = pa.concat_tables(found).column(0).cast(pa.int64()).to_pylist()
+    assert rows == [*range(1000), -1, *range(1000, 2000)]
+
+
+def test_a_zero_keeps_its_sign_where_decimals_come_late(read, small_blocks):
+    assert np.signbit(read(amid("-0", "-2.5,0")).X["x"].to_numpy()).all()
+
+
 def test_a_plain_file_needs_no_second_parser(read, small_blocks, monkeypatch):
     monkeypatch.delattr(cells, "_query")
     batch = read("\ufeff" + amid('"a, ""b"""', "c,0\r"))

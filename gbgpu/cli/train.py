@@ -70,6 +70,18 @@ class _Rows:
             elif chosen[first:end].any():
                 yield batch.take(np.flatnonzero(chosen[first:end]))
 
+    def sample(self) -> Batch:
+        """The first batch, and a row with a value for each column that has none in it."""
+        batches = self.batches(None)
+        parts = [next(batches)]
+        columns = getattr(parts[0].X, "columns", ())  # a matrix holds only numbers
+        empty = {place for place, each in enumerate(columns) if each.null_count == len(each)}
+        while empty and (batch := next(batches, None)) is not None:
+            found = {place: batch.X.column(place).is_valid().index(True).as_py() for place in empty}
+            parts.append(batch.take(np.array([row for row in found.values() if row >= 0], int)))
+            empty = {place for place, row in found.items() if row < 0}
+        return join_batches(parts)
+
     def fit(self, estimator: Any, chosen: np.ndarray | None, eval_set: list | None) -> Any:
         if self._kept is not None:
             whole = join_batches(list(self.batches(chosen)))
@@ -197,10 +209,10 @@ def _binning(estimator: Any) -> dict[str, Any]:
 
 def _open_beside(job: Job, path: Path, rows: _Rows, estimator: Any) -> Data:
     """Another file, checked before any training and read with the training file's types."""
-    first = next(rows.batches(None))
-    y = first.outcomes["y"]
-    schema = read_training_data(read_examples(first.X, y), model_params(estimator)).schema
-    # Later batches may have values in a column that is empty in this one.
+    sample = rows.sample()
+    y = sample.outcomes["y"]
+    schema = read_training_data(read_examples(sample.X, y), model_params(estimator)).schema
+    # Later batches may have numbers in a column that has only NaN in this one.
     special = {i: each for i, each in schema.special.items() if each.kind != EMPTY}
     classes = y[:1] if y.dtype == object else None
     request = replace(job.request, schema=replace(schema, special=special), classes=classes)

@@ -154,6 +154,18 @@ class DelimitedCells:
                 )
 
 
+def full_batches(cells: DelimitedCells | ParquetCells, places: list[int]) -> Iterator[pa.Table]:
+    """Those columns as the file has them, in batches that do not depend on the parser's blocks."""
+    step, held = _rows_per_batch(len(cells.types)), list[pa.RecordBatch]()
+    for batch in cells.batches({}):
+        held.append(pa.record_batch(batch.select(places).columns, list(map(str, places))))
+        if len(rows := pa.Table.from_batches(held)) >= step:  # no batch is longer
+            yield rows[:step]
+            held = rows[step:].to_batches()
+    if held:
+        yield pa.Table.from_batches(held)
+
+
 def _refuse_total(labels: Sequence[pa.Array]) -> None:
     """`labels` are the first column of the last batches."""
     if sum(map(len, labels)) > 1 and labels[-1].type == pa.string():

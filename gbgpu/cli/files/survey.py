@@ -63,8 +63,15 @@ def _attempt(spelling: Callable, text: pa.Array) -> pa.Array | None:
         return None
 
 
+def _counts_of_typed(text: pa.Array) -> tuple[pa.Array, int]:
+    """How often each value that looks like a number or date occurs, and how many others differ."""
+    distinct, counts = text.value_counts().flatten()
+    typed = counts.filter(pc.match_substring_regex(distinct, LOOKS_TYPED))
+    return typed, len(distinct) - len(typed)
+
+
 class Survey:
-    """Give every batch to `see`, call `settle`, and then `read` each batch."""
+    """Give every batch to `see`, and to `see_again` if `is_doubtful`. Then `settle` and `read`."""
 
     def __init__(self, name: str, expected: str, layout: Layout, known: Collection = ()) -> None:
         """`known` are the words of a model, to which those of the file are matched."""
@@ -128,12 +135,7 @@ class Survey:
         if self._fitting.keys() - {BOOLEAN}:
             self._n_typed += len(text)
         elif self._expected == ANY:
-            distinct, counts = text.value_counts().flatten()
-            typed = counts.filter(pc.match_substring_regex(distinct, LOOKS_TYPED))
-            self._n_typed += pc.sum(typed, min_count=0).as_py()
-            self._has_many_numbers |= len(typed) >= _MANY_NUMBERS * max(
-                1, len(distinct) - len(typed)
-            )
+            self._n_typed += pc.sum(_counts_of_typed(text)[0], min_count=0).as_py()
         if self.spelling is None:
             return None
         values = found[self.spelling]
@@ -142,6 +144,17 @@ class Survey:
             if whole.null_count
             else values
         )
+
+    @property
+    def is_doubtful(self) -> bool:
+        """Whether it is mostly words, which may yet be a few markers among many numbers."""
+        is_text = self._expected == ANY and not self._fitting
+        return is_text and _MANY_NUMBERS <= self._n_typed < self._n_values / 2
+
+    def see_again(self, text: pa.Array) -> None:
+        """Takes long runs of rows, since a parser's block may hold only one sort of value."""
+        typed, n_words = _counts_of_typed(self._values_in(text).drop_null())
+        self._has_many_numbers |= len(typed) >= _MANY_NUMBERS * max(1, n_words)
 
     def _see_numbers(self, values: pa.Array) -> pa.Array:
         """They have the `number_type`."""
@@ -207,15 +220,9 @@ class Survey:
                 "holds categories, give it to --categorical-features, or if classes, give --task."
             )
 
-    def accepts(self, spelling: str | None) -> bool:
-        """Whether `read` can take values that were read by that spelling, in place of text."""
-        return spelling == self.spelling or (
-            spelling == INTEGER and self.spelling in (POINT, COMMA)
-        )
-
     def read(self, text: pa.Array) -> pa.Array:
-        if text.type != pa.string():
-            return text.cast(pa.float64(), safe=False) if self.spelling in (POINT, COMMA) else text
+        if text.type != pa.string():  # `see` or the parser has read it
+            return text
         if self.spelling is not None:
             return self._fitting[self.spelling](self._values_in(text))
         missing = set(self._missing.to_pylist())

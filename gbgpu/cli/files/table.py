@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gbgpu.cli.files.cells import DelimitedCells, ParquetCells
+from gbgpu.cli.files.cells import DelimitedCells, ParquetCells, full_batches
 from gbgpu.cli.files.header import numbered
 from gbgpu.cli.files.names import listing, shown
 from gbgpu.cli.files.plain import NumberTypes
@@ -134,10 +134,14 @@ class TableData:
                     self._kept.append(pa.record_batch(columns, cells.schema.names))
                 else:
                     self._kept = None
+        if doubtful := {place: each for place, each in surveys.items() if each.is_doubtful}:
+            for cells in reading_bar(full_batches(self._cells, list(doubtful)), "Checking", n_rows):
+                for survey, text in zip(doubtful.values(), cells.columns, strict=True):
+                    survey.see_again(text.combine_chunks())
         marks = set().union(*(survey.decimal_marks for survey in self._surveys.values()))
         for survey in self._surveys.values():
             survey.settle(marks, self._cells.usual_mark)
-        if not all(surveys[place].accepts(spelling) for place, spelling in spellings):
+        if any(surveys[place].spelling != spelling for place, spelling in spellings):
             self._kept = None
         return n_rows
 
