@@ -1,6 +1,7 @@
 """Workers give the model of one machine. Here they are threads; test_dask.py has processes."""
 
 import copy
+import itertools
 
 import numpy as np
 import pytest
@@ -8,6 +9,10 @@ from scipy import sparse
 from sklearn.base import clone
 
 import gbgpu
+from gbgpu.backends import children
+from gbgpu.backends.cpu.backend import CpuBackend
+from gbgpu.backends.switch import choose_backend
+from gbgpu.estimators import base
 from gbgpu.formulas import sums
 from tests.dividing import (
     FEW,
@@ -100,6 +105,62 @@ def test_workers_agree_on_each_backend(backend, case):
     found = clone(estimator).set_params(backend=backend)
     fit_on_threads(found, cut(arguments, ENDS), OWNERS)
     assert_same_fit(found, estimator.fit(**arguments))
+
+
+@pytest.mark.parametrize(
+    ("X", "params"),
+    [
+        (FEW, {}),
+        (MANY, {"max_leaves": 6, "colsample_bynode": 0.6}),
+        (FEW, {"monotone_constraints": {"a": 1}, "min_samples_leaf": 5}),
+        ("sparse", {}),
+        ("few slots", {}),
+    ],
+)
+def test_workers_on_different_backends_build_the_same_children(emulator, monkeypatch, X, params):
+    arguments = pick(TABLE, X if isinstance(X, list) else ["a", "b", "c"], **WEIGHTED)
+    if X == "sparse":
+        arguments["X"] = sparse.csr_matrix(arguments["X"].clip(lower=0))
+    if X == "few slots":
+        monkeypatch.setattr(CpuBackend, "histogram_budget", lambda self, reserved: (1, 1))
+    estimator = regressor(n_estimators=3, max_depth=4, **params)
+    expected, names = clone(estimator).fit(**arguments), itertools.cycle(["numpy", "cuda"])
+    monkeypatch.setattr(base, "choose_backend", lambda **_: choose_backend(next(names), 1))
+    assert_same_fit(fit_on_threads(estimator, cut(arguments, [250]), [0, 1]), expected)
+
+
+def watch_children(monkeypatch):
+    """Lists, for each step, the rounds begun, the guess, and the counts if they were exchanged."""
+    steps, agree = [], children.ChildSizes.agree
+
+    def watched(self):
+        guess = self._guess()
+        agree(self)
+        rows = self._buffers.child_rows[: guess.size].reshape(guess.shape).copy()
+        if self._comm.rank == 0:
+            steps.append((self._n_rounds, guess, None if self._guesses else rows))
+
+    monkeypatch.setattr(children.ChildSizes, "agree", watched)
+    return steps
+
+
+def test_equal_hessians_give_the_childrens_sizes_exactly(monkeypatch):
+    steps = watch_children(monkeypatch)
+    monkeypatch.setattr(children, "ROUNDS_PER_COUNT", 2)
+    estimator = regressor(n_estimators=6, max_depth=5, init_score=0.0)
+    check(estimator, pick(TABLE, FEW), [300], [0, 1])
+    counted = [step for step in steps if step[2] is not None]
+    assert {step[0] for step in counted} == {1, 3, 5}
+    for _, guess, rows in counted:
+        np.testing.assert_allclose(guess / guess.sum(), rows / rows.sum())
+
+
+def test_workers_go_on_counting_rows_where_hessians_mislead(monkeypatch):
+    steps = watch_children(monkeypatch)
+    monkeypatch.setattr(children, "EXCHANGE_CELLS", 10)
+    arguments = pick(TABLE) | {"sample_weight": np.where(TABLE.a > 1, 1000.0, 1.0)}
+    check(regressor(n_estimators=4, max_depth=4, init_score=0.0), arguments, [300], [0, 1])
+    assert {step[0] for step in steps if step[2] is not None} == {1, 2, 3, 4}
 
 
 @pytest.mark.parametrize("case", ["huber", "balanced", "many_categories", "ndcg"])

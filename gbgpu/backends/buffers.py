@@ -43,7 +43,7 @@ class Buffers:
     scales: Array  # (n_series,)
     nodes: Array  # (max_nodes,)
     splits: Array  # (max_splits,) the nodes that the last step split
-    child_rows: Array  # (2 * max_splits,) rows in each node that the last step made
+    child_rows: Array  # (2 * max_splits,) rows in each of the newest nodes: see children.py
     jobs: Array  # (2 * max_splits,)
     free_slots: Array  # (n_slots,) a stack
     built: Array  # (wave_size, n_lanes * n_channels, total_bins); zero between waves

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gbgpu.backends.buffers import allocate
+from gbgpu.backends.children import ChildSizes
 from gbgpu.backends.options import Options
 from gbgpu.backends.protocol import Backend
 from gbgpu.backends.rows import PageBuffers, allocate_rows
@@ -19,7 +20,7 @@ _PLAIN = Options()
 
 
 class Workspace:
-    """Only the `read_` methods wait. Every sum over rows is passed through `comm`."""
+    """For one worker, only the `read_` methods wait. Sums over rows pass through `comm`."""
 
     def __init__(
         self,
@@ -48,6 +49,8 @@ class Workspace:
         self._all = [page for numbers in self._pages.values() for page in numbers]
         self._bind = backend.binder(plan, self._buffers, pages)
         self._launches: dict[tuple[str, int, Options], Callable[[], None]] = {}
+        is_shared = self.comm.size > 1
+        self._children = ChildSizes(backend, plan, self._buffers, self.comm) if is_shared else None
 
     def _run(self, kernel: str, pages: Sequence[int] = (0,), options: Options = _PLAIN) -> None:
         for page in pages:
@@ -115,6 +118,8 @@ class Workspace:
     # Growth.
 
     def start_trees(self) -> None:
+        if self._children:
+            self._children.start_round()
         self._run("start_trees")
         if self.plan.n_tree_features < self.plan.n_features:
             self._run("sample_columns")
@@ -144,7 +149,8 @@ class Workspace:
 
     def partition(self) -> None:
         self._run("partition", self._training)
-        self._sum(self._buffers.child_rows)
+        if self._children:
+            self._children.agree()
 
     # Leaves.
 
