@@ -65,8 +65,9 @@ def _seconds(call: Call, n_calls: int, clock: Callable[[], float]) -> float:
 def _race(calls: dict[str, Call], settings: Settings) -> dict[str, float]:
     n_calls = {}
     for name, call in calls.items():
-        call()  # compiles, and lays the model out
-        n_calls[name] = max(1, int(_TURN_SECONDS / _seconds(call, 1, perf_counter)))
+        # The first calls compile, and lay the model out.
+        settled = min(_seconds(call, 1, perf_counter) for _ in range(3))
+        n_calls[name] = max(1, int(_TURN_SECONDS / settled))
     turns = [
         {name: _seconds(call, n_calls[name], settings.clock) for name, call in calls.items()}
         for _ in range(settings.repeats)
