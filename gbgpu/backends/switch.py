@@ -39,11 +39,15 @@ def _cpu_backend() -> Callable[[int], Backend]:
     return CpuBackend
 
 
+def wanted_backend(backend: str) -> str:
+    if backend == "auto" and (chosen := os.environ.get("GBGPU_BACKEND")):
+        return check_value("GBGPU_BACKEND", BACKEND, chosen)
+    return backend
+
+
 def choose_backend(backend: str, n_jobs: int | None, *, optional_gpu: bool = False) -> Backend:
     """With `optional_gpu`, a GPU that was asked for and does not work gives way to the CPU."""
-    if backend == "auto" and (chosen := os.environ.get("GBGPU_BACKEND")):
-        backend = check_value("GBGPU_BACKEND", BACKEND, chosen)
-    n_threads = count_threads(n_jobs)
+    backend, n_threads = wanted_backend(backend), count_threads(n_jobs)
     if backend != "numpy":
         index = int(backend.removeprefix("cuda:")) if ":" in backend else None
         problem = discovery.find_problem(index)

@@ -8,7 +8,7 @@ import numpy as np
 
 from gbgpu.backends.cuda import driver
 from gbgpu.backends.protocol import Backend
-from gbgpu.backends.switch import choose_backend
+from gbgpu.backends.switch import choose_backend, wanted_backend
 from gbgpu.data.tables import read_for_model
 from gbgpu.data.vectors import read_offsets
 from gbgpu.inference.packing import pack_model
@@ -38,7 +38,7 @@ class Predictor:
         # The layouts of the arrays that have passed every check and were read as they are.
         self._plain: set[tuple] = set()
         self._running: tuple[Any, Any, dict[str, Any]] | None = None
-        # For such arrays of one row, by type, shape and output: those that no thread is using.
+        # For such arrays of one row, by type, shape, output and backend: those not in use.
         self._idle: dict[tuple, list[Callable[[np.ndarray], np.ndarray]]] = {}
 
     def open_backend(self, params: Params, optional_gpu: bool) -> Backend:
@@ -55,7 +55,7 @@ class Predictor:
         if known is None or known[0] is not params.backend or known[1] is not params.n_jobs:
             return None
         try:
-            idle = self._idle[X.dtype, X.shape, output]
+            idle = self._idle[X.dtype, X.shape, output, wanted_backend(params.backend)]
             predict = idle.pop()
         except LookupError:
             return None
@@ -84,7 +84,9 @@ class Predictor:
             if predict is None:
                 return backend.predict(self._packed, table, offsets, output)
         result = predict(X)
-        self._idle.setdefault((X.dtype, X.shape, output), []).append(predict)
+        assert self._running is not None
+        key = X.dtype, X.shape, output, wanted_backend(self._running[0])
+        self._idle.setdefault(key, []).append(predict)
         return result
 
     def leaves(self, open_backend: Callable[[], Backend], X: Any) -> Array:
